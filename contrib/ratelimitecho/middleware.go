@@ -11,6 +11,7 @@ import (
 	"github.com/labstack/echo/v4"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/adapter"
 )
 
 // A Checker decides requests, as a [*ratelimit.Rule] does.
@@ -32,7 +33,7 @@ func Middleware(rule Checker) echo.MiddlewareFunc {
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			r := describedRequest(c)
-			defer removeUploads(r, c.Request())
+			defer adapter.RemoveUploads(r, c.Request())
 			c.SetRequest(r)
 			return serve(c, rule.Check(c.Response().Header(), r), next)
 		}
@@ -51,7 +52,7 @@ func RequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource, unau
 	return func(next echo.HandlerFunc) echo.HandlerFunc {
 		return func(c echo.Context) error {
 			r := describedRequest(c)
-			defer removeUploads(r, c.Request())
+			defer adapter.RemoveUploads(r, c.Request())
 			c.SetRequest(r)
 			v, account := limiter.CheckAccount(source, c.Response().Header(), r)
 			if account == "" {
@@ -64,7 +65,7 @@ func RequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource, unau
 
 // serve answers a request that has been decided, and ends its visit.
 func serve(c echo.Context, v *ratelimit.Visit, next echo.HandlerFunc) error {
-	keepForm(v.Request(), c.Request())
+	adapter.KeepForm(v.Request(), c.Request())
 	c.SetRequest(v.Request())
 	if v.NeedsStatus() || v.HoldsPlace() {
 		return serveWatched(c, v, next)

@@ -119,7 +119,7 @@ func TestParallelGuessesWaitForASlowAnswer(t *testing.T) {
 	})
 }
 
-func TestUnansweredErrorFreesItsPlaceAtTheGate(t *testing.T) {
+func TestUnansweredErrorReleasesItsAuthThrottlePermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := app(wrongPassword, onError(func(echo.Context) error { return nil }), ratelimitecho.Middleware(newGate()))
 		assert.Equal(t, []int{200, 200, 200}, statusesOf(e, "/", "/", "/"))

@@ -33,22 +33,3 @@ func describedRequest(c *echo.Context) *http.Request {
 	}
 	return r
 }
-
-// keepForm passes on a form that a callback parsed through [ContextFrom], since
-// the body cannot be read a second time.
-func keepForm(next, checked *http.Request) {
-	if next.PostForm == nil && checked.PostForm != nil {
-		next.Form, next.PostForm = checked.Form, checked.PostForm
-	}
-	if next.MultipartForm == nil {
-		next.MultipartForm = checked.MultipartForm
-	}
-}
-
-// removeUploads removes the temporary files of a form that was parsed on our copy
-// of a request. The server removes only those of the request that it made.
-func removeUploads(copied, original *http.Request) {
-	if form := copied.MultipartForm; form != nil && form != original.MultipartForm {
-		_ = form.RemoveAll()
-	}
-}

@@ -1,133 +1,47 @@
 package ratelimitecho5
 
 import (
-	"bufio"
-	"context"
-	"errors"
-	"net"
 	"net/http"
-	"time"
 
 	"github.com/labstack/echo/v5"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/adapter"
 )
 
-// answerWait is how long a visit stays open for an error to be answered. Echo
-// has no hook for the end of a request, and no answer may ever come.
-const answerWait = time.Second
-
-// serveWatched runs next, tells v of a hijack and of the status before the client can see it, and ends v.
+// serveWatched runs next with a writer that tells v of the status and of a hijack, and ends v.
 func serveWatched(c *echo.Context, v *ratelimit.Visit, next echo.HandlerFunc) error {
-	w, returned := watchStatus(c, v), false
-	defer func() {
-		if !returned && w.keepsPlace != nil { // After a panic, the server leaves it open.
-			_ = w.keepsPlace.Close()
-		}
-		if !w.awaitsAnswer {
-			w.onStatus = nil // After a panic, the 500 of a Recover further out must not earn a refund.
-			v.Done()
-		}
-	}()
-
-	err := passOn(c, v, next)
-	returned = true
-
-	switch {
-	case w.onStatus == nil || !v.NeedsStatus(): // There is nothing to report.
-	case gaveUp(v.Request().Context(), err): // The charge stands.
-	case err != nil:
-		w.awaitAnswer(v)
-	default:
-		w.saw(http.StatusOK)
-	}
-	return err
-}
-
-// gaveUp reports whether the request was cancelled, and the handler returned no other failure.
-func gaveUp(ctx context.Context, err error) bool {
-	return ctx.Err() != nil && (err == nil || errors.Is(err, ctx.Err()))
-}
-
-// watchStatus watches c's response in two ways. Echo's hook misses a
-// hijack, and middleware such as Gzip removes the writer before an error is answered.
-func watchStatus(c *echo.Context, v *ratelimit.Visit) *statusWriter {
-	w := &statusWriter{ResponseWriter: c.Response(), visit: v, onStatus: v.Status}
-	if response, err := echo.UnwrapResponse(c.Response()); err == nil {
-		w.response = response
-		response.Before(func() { w.saw(response.Status) })
-	}
+	w := newWriter(c.Response(), v)
+	defer w.Done()
 	c.SetResponse(w)
+	return w.Serve(func() error { return passOn(c, v, next) })
+}
+
+// newWriter wraps inner, and also follows the [echo.Response] underneath it, unless
+// the writer of outer middleware hides that.
+func newWriter(inner http.ResponseWriter, v *ratelimit.Visit) *adapter.Writer {
+	response, err := echo.UnwrapResponse(inner)
+	if err != nil {
+		return adapter.NewWriter(inner, v, nil)
+	}
+	w := adapter.NewWriter(inner, v, func() int {
+		if isFinal(response.Status) {
+			return response.Status
+		}
+		return http.StatusOK
+	})
+
+	// Middleware such as Gzip removes the writer before echo responds to an error, so
+	// echo's hook reports the status too. The hook alone would miss a hijack.
+	response.Before(func() {
+		if isFinal(response.Status) {
+			w.Report(response.Status)
+		}
+	})
 	return w
 }
 
-// A statusWriter reports the final status just before it is sent.
-type statusWriter struct {
-	http.ResponseWriter
-	response     *echo.Response   // nil if a writer further out hides it
-	onStatus     func(status int) // nil once called
-	awaitsAnswer bool
-	visit        *ratelimit.Visit
-	keepsPlace   net.Conn // has been hijacked
+// isFinal reports whether status is set, and is not one that another status follows.
+func isFinal(status int) bool {
+	return status >= http.StatusOK || status == http.StatusSwitchingProtocols
 }
-
-// awaitAnswer keeps v open until an error has its status, which only the error
-// handler or middleware further out can know. The request keeps its place at the
-// gate until its failure is counted.
-func (w *statusWriter) awaitAnswer(v *ratelimit.Visit) {
-	timer := time.AfterFunc(answerWait, v.Done)
-	w.awaitsAnswer = true
-	w.onStatus = func(status int) {
-		v.Status(status)
-		if timer.Stop() {
-			v.Done()
-		}
-	}
-}
-
-func (w *statusWriter) saw(status int) {
-	final := status >= http.StatusOK || status == http.StatusSwitchingProtocols
-	if onStatus := w.onStatus; final && onStatus != nil {
-		w.onStatus = nil
-		onStatus(status)
-	}
-}
-
-// impliedStatus returns the status that echo sends if a body comes without one.
-func (w *statusWriter) impliedStatus() int {
-	if w.response == nil || w.response.Status == 0 {
-		return http.StatusOK
-	}
-	return w.response.Status
-}
-
-func (w *statusWriter) WriteHeader(status int) {
-	w.saw(status)
-	w.ResponseWriter.WriteHeader(status)
-}
-
-func (w *statusWriter) Write(b []byte) (int, error) {
-	w.saw(w.impliedStatus())
-	return w.ResponseWriter.Write(b)
-}
-
-func (w *statusWriter) Flush() { _ = w.FlushError() }
-
-func (w *statusWriter) FlushError() error {
-	w.saw(w.impliedStatus())
-	return http.NewResponseController(w.ResponseWriter).Flush()
-}
-
-func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := http.NewResponseController(w.ResponseWriter).Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	if w.saw(http.StatusSwitchingProtocols); w.visit.HoldsPlace() {
-		conn = w.visit.Hijacked(conn)
-		w.keepsPlace = conn
-	}
-	return conn, rw, nil
-}
-
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

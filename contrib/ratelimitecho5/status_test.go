@@ -121,7 +121,7 @@ func TestParallelGuessesWaitForASlowAnswer(t *testing.T) {
 	})
 }
 
-func TestUnansweredErrorFreesItsPlaceAtTheGate(t *testing.T) {
+func TestUnansweredErrorReleasesItsAuthThrottlePermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		e := app(wrongPassword, onError(func(*echo.Context) error { return nil }), ratelimitecho5.Middleware(newGate()))
 		assert.Equal(t, []int{200, 200, 200}, statusesOf(e, "/", "/", "/"))
@@ -195,5 +195,27 @@ func TestStatusIsKnownBeforeTheClientSeesIt(t *testing.T) {
 			require.Len(t, statuses, 1)
 			assert.Equal(t, test.status, <-statuses)
 		})
+	}
+}
+
+func TestWriteWithoutAKnownStatusIs200(t *testing.T) {
+	for name, prepare := range map[string]func(*echo.Context){
+		"a writer hides the response": func(c *echo.Context) { c.SetResponse(struct{ http.ResponseWriter }{c.Response()}) },
+		"the response is new":         func(c *echo.Context) { c.SetResponse(echo.NewResponse(c.Response(), c.Logger())) },
+	} {
+		outer := func(next echo.HandlerFunc) echo.HandlerFunc {
+			return func(c *echo.Context) error {
+				prepare(c)
+				return next(c)
+			}
+		}
+		rule, statuses := reportingRule()
+		get(app(func(c *echo.Context) error {
+			_, err := c.Response().Write([]byte("hello"))
+			assert.Len(t, statuses, 1, name)
+			return err
+		}, outer, ratelimitecho5.Middleware(rule)), "/")
+		require.Len(t, statuses, 1, name)
+		assert.Equal(t, http.StatusOK, <-statuses, name)
 	}
 }

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.12.0
-	github.com/ratelimit/ratelimit v0.0.0-20261226091606-83a3894788b5
+	github.com/ratelimit/ratelimit v0.0.0-20261229023216-8fd6ee4f1471
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -12,6 +12,7 @@ import (
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/adapter"
 )
 
 // A Checker decides requests, as a [*ratelimit.Rule] does.
@@ -27,7 +28,7 @@ func Middleware(rule Checker) gin.HandlerFunc {
 	}
 	return func(c *gin.Context) {
 		r := describedRequest(c)
-		defer removeUploads(r, c.Request)
+		defer adapter.RemoveUploads(r, c.Request)
 		c.Request = r
 		serve(c, rule.Check(c.Writer.Header(), r), (*gin.Context).Next)
 	}
@@ -48,7 +49,7 @@ func RequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource, unau
 	}
 	return func(c *gin.Context) {
 		r := describedRequest(c)
-		defer removeUploads(r, c.Request)
+		defer adapter.RemoveUploads(r, c.Request)
 		c.Request = r
 		v, account := limiter.CheckAccount(source, c.Writer.Header(), r)
 		if account == "" {
@@ -61,7 +62,7 @@ func RequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource, unau
 
 // serve answers a request that has been decided, and ends its visit.
 func serve(c *gin.Context, v *ratelimit.Visit, next gin.HandlerFunc) {
-	keepForm(v.Request(), c.Request)
+	adapter.KeepForm(v.Request(), c.Request)
 	c.Request = v.Request()
 	if v.NeedsStatus() || v.HoldsPlace() {
 		serveWatched(c, v, next)

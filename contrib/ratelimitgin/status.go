@@ -2,124 +2,81 @@ package ratelimitgin
 
 import (
 	"bufio"
-	"context"
+	"cmp"
 	"errors"
 	"net"
 	"net/http"
-	"time"
 
 	"github.com/gin-gonic/gin"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/adapter"
 )
 
-// answerWait is how long a visit stays open for middleware further out to answer.
-// Gin has no hook for the end of a request, and no answer may ever come.
-const answerWait = time.Second
+// errAborted stands for an abort without an error, which outer middleware may still respond to.
+var errAborted = errors.New("ratelimitgin: the handlers aborted")
 
-// serveWatched runs next, tells v of a hijack and of the status before the client can see it, and ends v.
+// serveWatched runs next with a writer that tells v of the status and of a hijack, and ends v.
 func serveWatched(c *gin.Context, v *ratelimit.Visit, next gin.HandlerFunc) {
-	w, returned := &statusWriter{ResponseWriter: c.Writer, visit: v, onStatus: v.Status}, false
+	watcher := adapter.NewWriter(c.Writer, v, c.Writer.Status)
+	defer watcher.Done()
+	w := &ginWriter{ResponseWriter: c.Writer, watcher: watcher}
 	c.Writer = w
-	defer func() {
-		if !returned && w.keepsPlace != nil { // After a panic, the server leaves it open.
-			_ = w.keepsPlace.Close()
-		}
-		if !w.awaitsAnswer {
-			w.onStatus = nil // After a panic, the 500 of a Recovery further out must not earn a refund.
-			v.Done()
-		}
-	}()
 
-	next(c)
-	returned = true
+	_ = watcher.Serve(func() error { // Gin keeps the errors in c.
+		next(c)
+		w.handlersReturned = true
+		if c.Writer.Written() || c.Writer.Status() != http.StatusOK {
+			watcher.Report(c.Writer.Status())
+		}
+		return failureOf(c, v.Request())
+	})
+}
 
-	switch {
-	case w.onStatus == nil || !v.NeedsStatus(): // There is nothing to report.
-	case c.Writer.Written() || c.Writer.Status() != http.StatusOK:
-		w.saw(c.Writer.Status())
-	case gaveUp(v.Request().Context(), c.Errors.Last()): // The charge stands.
-	case len(c.Errors) > 0 || c.IsAborted():
-		w.awaitAnswer(v)
-	default:
-		w.saw(http.StatusOK)
+// failureOf returns the way that the handlers of r failed as an error, or nil if they did not.
+func failureOf(c *gin.Context, r *http.Request) error {
+	if last := c.Errors.Last(); last != nil {
+		return last
 	}
+	if c.IsAborted() {
+		// To abort a cancelled request is to give up on it.
+		return cmp.Or(r.Context().Err(), errAborted)
+	}
+	return nil
 }
 
-// gaveUp reports whether the request was cancelled, and the handlers recorded no other failure.
-func gaveUp(ctx context.Context, last *gin.Error) bool {
-	return ctx.Err() != nil && (last == nil || errors.Is(last, ctx.Err()))
-}
-
-// A statusWriter reports the status when gin sends it, which is with the first
-// write. Until then, handlers can change it.
-type statusWriter struct {
+// A ginWriter gives an [adapter.Writer] the methods of a [gin.ResponseWriter].
+type ginWriter struct {
 	gin.ResponseWriter
-	onStatus     func(status int) // nil once called
-	awaitsAnswer bool
-	visit        *ratelimit.Visit
-	keepsPlace   net.Conn // has been hijacked
+	watcher          *adapter.Writer
+	handlersReturned bool
 }
 
-// awaitAnswer keeps v open for the middleware further out that turns errors into
-// responses. The request keeps its place at the gate until its failure is counted.
-func (w *statusWriter) awaitAnswer(v *ratelimit.Visit) {
-	timer := time.AfterFunc(answerWait, v.Done)
-	w.awaitsAnswer = true
-	w.onStatus = func(status int) {
-		v.Status(status)
-		if timer.Stop() {
-			v.Done()
-		}
-	}
-}
-
-func (w *statusWriter) saw(status int) {
-	if onStatus := w.onStatus; onStatus != nil {
-		w.onStatus = nil
-		onStatus(status)
-	}
-}
-
-func (w *statusWriter) WriteHeader(status int) {
+// WriteHeader only sets the status on gin, and handlers can change it until the first
+// write. A status that outer middleware sets afterwards is reported at once, because
+// if no body follows, gin sends it without going through w.
+func (w *ginWriter) WriteHeader(status int) {
 	w.ResponseWriter.WriteHeader(status)
-	if w.awaitsAnswer {
-		// If no body follows, gin sends this status without going through w.
-		w.saw(w.Status())
+	if w.handlersReturned {
+		w.watcher.Report(w.Status())
 	}
 }
 
-func (w *statusWriter) WriteHeaderNow() {
-	w.saw(w.Status())
+func (w *ginWriter) WriteHeaderNow() {
+	w.watcher.Report(w.Status())
 	w.ResponseWriter.WriteHeaderNow()
 }
 
-func (w *statusWriter) Write(b []byte) (int, error) {
-	w.saw(w.Status())
-	return w.ResponseWriter.Write(b)
-}
-
-func (w *statusWriter) WriteString(s string) (int, error) {
-	w.saw(w.Status())
+func (w *ginWriter) WriteString(s string) (int, error) {
+	w.watcher.Report(w.Status())
 	return w.ResponseWriter.WriteString(s)
 }
 
-func (w *statusWriter) Flush() {
-	w.saw(w.Status())
-	w.ResponseWriter.Flush()
-}
+func (w *ginWriter) Write(b []byte) (int, error) { return w.watcher.Write(b) }
 
-func (w *statusWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) {
-	conn, rw, err := w.ResponseWriter.Hijack()
-	if err != nil {
-		return nil, nil, err
-	}
-	if w.saw(http.StatusSwitchingProtocols); w.visit.HoldsPlace() {
-		conn = w.visit.Hijacked(conn)
-		w.keepsPlace = conn
-	}
-	return conn, rw, nil
-}
+func (w *ginWriter) Flush() { w.watcher.Flush() }
+
+func (w *ginWriter) Hijack() (net.Conn, *bufio.ReadWriter, error) { return w.watcher.Hijack() }
 
 // Unwrap lets an [http.ResponseController] reach the connection's deadlines.
-func (w *statusWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }
+func (w *ginWriter) Unwrap() http.ResponseWriter { return w.ResponseWriter }

@@ -101,7 +101,7 @@ func TestParallelGuessesWaitForASlowAnswer(t *testing.T) {
 	})
 }
 
-func TestUnansweredErrorFreesItsPlaceAtTheGate(t *testing.T) {
+func TestUnansweredErrorReleasesItsAuthThrottlePermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		router := app(ratelimitgin.Middleware(newGate()), wrongPassword)
 		assert.Equal(t, []int{200, 200, 200}, statusesOf(router, "/", "/", "/"))
