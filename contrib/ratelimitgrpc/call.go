@@ -84,7 +84,7 @@ func (s *watchedStream) SendMsg(message any) error {
 }
 
 // SendHeader reports no status, because in gRPC any code may follow the header.
-// The stream may now be idle for hours, so it gives up its place at the gate.
+// The stream may now be idle for hours, so it releases its permit at the auth throttle.
 func (s *watchedStream) SendHeader(md metadata.MD) error {
 	ratelimit.Detach(s.call.ctx)
 	s.call.headers.sendInHeader(s.call.ctx)

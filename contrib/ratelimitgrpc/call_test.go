@@ -20,7 +20,7 @@ type serverStream = testpb.TestService_FullDuplexCallServer
 
 func isUnauthorized(status int) bool { return status == http.StatusUnauthorized }
 
-// newGate returns a gate with a single place, so that a place that is not given up shows at once.
+// newGate returns an auth throttle with a single permit, so that a permit that is not released shows at once.
 func newGate(failures int) *ratelimit.Rule {
 	return newLimiter(ratelimit.Config{FailedAuth: ratelimit.PerHour(failures), MaxVerifications: 1}).FailedAuth()
 }
