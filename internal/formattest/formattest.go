@@ -67,9 +67,13 @@ func Run(t *testing.T, s Storage) {
 		return st.Do(t.Context(), store.Request{Op: op, Key: r.Key, Timeout: time.Minute, Cost: 1, Limits: r.Limits, Duration: time.Hour})
 	}
 	records := AllRecords(t)
+	dayAndSliding := records[slices.IndexFunc(records, func(r Record) bool {
+		return r.About == "a day beside a sliding window, after the clock stepped back"
+	})]
 
 	t.Run("every format", func(t *testing.T) {
 		for _, r = range records {
+			assert.Equal(t, r.Name, r.Key.String(), r.About)
 			s.Put(r.Name, r.Data)
 			for _, op := range []store.Op{store.Peek, store.Probe, store.Peek} { // read, write back, read again
 				res, err := do(op)
@@ -83,7 +87,7 @@ func Run(t *testing.T, s Storage) {
 	})
 
 	t.Run("a record goes back to format 1 when its period has ended", func(t *testing.T) {
-		r = records[len(records)-1]
+		r = dayAndSliding
 		s.Put(r.Name, r.Data)
 		r.At, r.Limits = r.At+store.Day.Milliseconds(), r.Limits[:1]
 		_, err := do(store.Take)
@@ -93,7 +97,7 @@ func Run(t *testing.T, s Storage) {
 
 	r = records[0]
 	t.Run("a newer format is left alone", func(t *testing.T) {
-		for _, data := range [][]byte{[]byte("\xa7R\x02"), slices.Concat([]byte("\xa7R\x02"), r.Data[3:]), slices.Concat([]byte("\xa7R\x03"), records[len(records)-1].Data[3:])} {
+		for _, data := range [][]byte{[]byte("\xa7R\x02"), slices.Concat([]byte("\xa7R\x02"), r.Data[3:]), slices.Concat([]byte("\xa7R\x03"), dayAndSliding.Data[3:])} {
 			s.Put(r.Name, data)
 			for op := store.Take; op <= store.Probe; op++ {
 				_, err := do(op)
@@ -117,7 +121,7 @@ func Run(t *testing.T, s Storage) {
 
 	t.Run("damage causes no error", func(t *testing.T) {
 		rng := rand.New(rand.NewPCG(1, 4))
-		for i := range 300 {
+		for i := range 30 * len(records) {
 			r = records[i%len(records)]
 			data := slices.Clone(r.Data)
 			for range 1 + rng.IntN(3) {
