@@ -45,6 +45,9 @@ type modelWindow struct {
 
 	// A bucket's missing tokens, times the window, as of the given time.
 	debt, asOf, rate int64
+
+	// The last search for the end of a period began and ended at these times.
+	searchedFrom, searchedTo int64
 }
 
 // A modelCharge is what a receipt stands for.
@@ -82,7 +85,11 @@ func (w *modelWindow) granted(t int64) (units int64) {
 }
 
 // periodEnd watches the zone's clocks, a quarter of an hour at a time, until they show another period.
+// That is slow, so it remembers the last stretch of time that it has watched.
 func (w *modelWindow) periodEnd(now int64) int64 {
+	if w.searchedFrom <= now && now < w.searchedTo {
+		return w.searchedTo
+	}
 	const step = 15 * 60 * 1000
 	zone, _ := time.LoadLocation(w.start.Zone)
 	period := func(t int64) int {
@@ -106,6 +113,7 @@ func (w *modelWindow) periodEnd(now int64) int64 {
 	for period(end) == current {
 		end += step
 	}
+	w.searchedFrom, w.searchedTo = now, end
 	return end
 }
 
