@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/formattest"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
@@ -19,6 +20,7 @@ import (
 const indexACL = " +zadd +zrem +zscore +zcard +zcount +zrange +pexpireat"
 
 func TestIndex(t *testing.T) {
+	t.Parallel()
 	for name, open := range map[string]func(*testing.T) redis.UniversalClient{
 		"plain, under the documented ACL": func(t *testing.T) redis.UniversalClient {
 			server, admin := start(t)
@@ -48,6 +50,31 @@ func TestIndex(t *testing.T) {
 			t.Cleanup(func() { _ = client.Close() })
 			storetest.RunIndex(t, func(*testing.T) store.Index { return New(client, Prefix("rl:"+rand.Text())).Index() })
 		})
+	}
+}
+
+// Instances of different releases share an index, so each has to write and read the same two sets.
+func TestIndexFormatNeverChanges(t *testing.T) {
+	_, client := start(t)
+	ctx, x := t.Context(), New(client).Index()
+	sets := map[string][]redis.Z{}
+	for _, e := range formattest.IndexEntries {
+		sets["rl:{index}:names"] = append(sets["rl:{index}:names"], redis.Z{Member: e.Name, Score: 0})
+		sets["rl:{index}:ends"] = append(sets["rl:{index}:ends"], redis.Z{Member: e.Name, Score: float64(e.End)})
+	}
+
+	for key, members := range sets {
+		require.NoError(t, client.ZAdd(ctx, key, members...).Err())
+	}
+	listed, err := x.List(ctx, "", store.MaxIndexBatch)
+	require.NoError(t, err)
+	assert.Equal(t, formattest.IndexEntries, formattest.AsStored(listed))
+
+	require.NoError(t, client.FlushAll(ctx).Err())
+	require.NoError(t, x.Add(ctx, formattest.IndexEntries.ToAdd()))
+	assert.Len(t, client.Keys(ctx, "*").Val(), len(sets))
+	for key, members := range sets {
+		assert.ElementsMatch(t, members, client.ZRangeWithScores(ctx, key, 0, -1).Val(), key)
 	}
 }
 
