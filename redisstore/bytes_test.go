@@ -52,6 +52,7 @@ func partsOf(record []byte) [][]byte {
 
 // The results are worked out in Go from the record as it was, so only this shows at once that the script writes what Go would.
 func TestScriptWritesWhatGoWould(t *testing.T) {
+	t.Parallel()
 	addr, now := testserver.Redis(t).Addr, time.Now().Truncate(time.Millisecond)
 	st, client := openAt(t, addr, func() time.Time { return now }), connect(t, redis.Options{Addr: addr})
 	for seed := range uint64(24) {
@@ -108,5 +109,6 @@ func TestScriptWritesWhatGoWould(t *testing.T) {
 }
 
 func TestLargestRecord(t *testing.T) {
+	t.Parallel()
 	formattest.Largest(t, openAt(t, testserver.Redis(t).Addr, time.Now))
 }

@@ -70,7 +70,10 @@ func openAt(t *testing.T, addr string, now func() time.Time) store.Store {
 	}}
 }
 
+// The tests of this package that run in parallel give each request a minute. They start when those
+// with short deadlines, and those that count goroutines, have ended.
 func TestConformance(t *testing.T) {
+	t.Parallel()
 	addr := testserver.Redis(t).Addr
 	storetest.Run(t, storetest.Subject{
 		Open:   func(t *testing.T) store.Store { return New(connect(t, redis.Options{Addr: addr})) },
@@ -80,6 +83,7 @@ func TestConformance(t *testing.T) {
 }
 
 func TestConformanceOfOtherPaths(t *testing.T) {
+	t.Parallel()
 	addr := testserver.Redis(t).Addr
 	for name, open := range map[string]func(*testing.T) store.Store{
 		"inline": func(t *testing.T) store.Store {
@@ -93,7 +97,8 @@ func TestConformanceOfOtherPaths(t *testing.T) {
 	}
 }
 
-func TestConformanceOnMiniredis(t *testing.T) {
+// Miniredis compiles the script anew for each of over ten thousand calls.
+func TestSlow_ConformanceOnMiniredis(t *testing.T) {
 	shared := miniredis.RunT(t)
 	storetest.Run(t, storetest.Subject{
 		Open: func(t *testing.T) store.Store {

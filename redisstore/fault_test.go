@@ -92,7 +92,7 @@ func TestDemotedPrimary(t *testing.T) {
 	assert.Contains(t, a.Errors()[0], "READONLY")
 }
 
-func TestADistantServerIsReachedAndStaysInUse(t *testing.T) {
+func TestSlow_ADistantServerIsReachedAndStaysInUse(t *testing.T) {
 	server := testserver.Redis(t)
 	for _, timeouts := range []bool{true, false} {
 		proxy := testserver.NewProxy(t, server.Addr)

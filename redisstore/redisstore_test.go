@@ -40,6 +40,7 @@ func do(t *testing.T, s store.Store, req store.Request) store.Result {
 }
 
 func TestFormats(t *testing.T) {
+	t.Parallel()
 	server, client := start(t)
 	formattest.Run(t, formattest.Storage{
 		OpenAt: func(t *testing.T, now func() time.Time) store.Store { return openAt(t, server.Addr, now) },

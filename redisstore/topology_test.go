@@ -83,6 +83,12 @@ func TestCluster(t *testing.T) {
 		}
 		assert.Equal(t, 3, passes+a.Passes(account, 3, false))
 	})
+}
+
+// Most of the time goes into waiting for the Cluster to notice that a node has gone, or has come back.
+func TestSlow_ClusterFaults(t *testing.T) {
+	nodes, addrs := testserver.RedisCluster(t, 3)
+	open := func(t *testing.T) *Store { return New(clusterClientOf(t, addrs)) }
 
 	for name, fault := range map[string][2]func(){"frozen": {nodes[2].Freeze, nodes[2].Thaw}, "dead": {nodes[2].Kill, nodes[2].Restart}} {
 		t.Run("a node is "+name, func(t *testing.T) {
@@ -136,6 +142,7 @@ func TestAClientThatHidesItsNodesIsWarnedOf(t *testing.T) {
 }
 
 func TestPlainClientOnAShardedService(t *testing.T) {
+	t.Parallel()
 	nodes, _ := testserver.RedisCluster(t, 1)
 	s := New(nodes[0].Client)
 	results, errs := inOneBatch(t, s, take("a", 3, time.Hour), take("b", 3, time.Hour))
@@ -163,7 +170,7 @@ func TestRing(t *testing.T) {
 	eventually(t, "the ring drops the shard", func() bool { return !a.Take(lost).Degraded })
 }
 
-func TestSentinelFailover(t *testing.T) {
+func TestSlow_SentinelFailover(t *testing.T) {
 	primary, replica, addr := testserver.RedisSentinel(t)
 	client := redis.NewFailoverClient(&redis.FailoverOptions{MasterName: "main", SentinelAddrs: []string{addr}})
 	defer func() { _ = client.Close() }()

@@ -81,7 +81,7 @@ func (d desk) ban(key ratelimit.Key) {
 }
 
 // Run with -artifacts to keep the screenshots.
-func TestAdminPage(t *testing.T) {
+func TestSlow_AdminPage(t *testing.T) {
 	browser, acme := startBrowser(t, 5*time.Minute), ratelimit.AccountKey("acme")
 	inMemory := func(t *testing.T) desk { return newDesk(browser, t, nil, memstore.NewIndex()) }
 

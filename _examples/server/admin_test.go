@@ -36,6 +36,7 @@ func TestAdminNeedsItsOwnPassword(t *testing.T) {
 }
 
 func TestAdminListsBansOnEachStore(t *testing.T) {
+	t.Parallel()
 	for name, start := range sharedStores {
 		t.Run(name, func(t *testing.T) {
 			s := demo(t, "-store", start(t))
@@ -50,7 +51,7 @@ func TestAdminListsBansOnEachStore(t *testing.T) {
 	}
 }
 
-func TestBanIsListedOnAnotherInstanceAfterRestartsAndLiftedFromThePage(t *testing.T) {
+func TestSlow_BanIsListedOnAnotherInstanceAfterRestartsAndLiftedFromThePage(t *testing.T) {
 	url := "redis://" + testserver.Redis(t).Addr
 	first, second := demo(t, "-store", url), demo(t, "-store", url)
 	first.earnBan()

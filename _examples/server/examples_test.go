@@ -43,6 +43,7 @@ func TestStdlibExampleOnRedis(t *testing.T) {
 }
 
 func TestREADMEProgramInAFreshModule(t *testing.T) {
+	t.Parallel()
 	root, err := filepath.Abs("../..")
 	require.NoError(t, err)
 	readme, err := os.ReadFile(filepath.Join(root, "README.md"))

@@ -21,6 +21,7 @@ func saveLimits(t *testing.T, path, text string) {
 }
 
 func TestTwoInstancesFollowTheLimitsFile(t *testing.T) {
+	t.Parallel()
 	path, url := filepath.Join(t.TempDir(), "limits.yaml"), "redis://"+testserver.Redis(t).Addr
 	saveLimits(t, path, "api:\n  tiers:\n    normal: 3/h\npublic: 7/h\n")
 	sites := []site{demo(t, "-store", url, "-limits", path), demo(t, "-store", url, "-limits", path)}

@@ -26,7 +26,7 @@ const (
 var normalAccount = ratelimit.AccountKey("demo-normal")
 
 // The cases share a browser, because starting one takes longer than most of them do.
-func TestPage(t *testing.T) {
+func TestSlow_Page(t *testing.T) {
 	browser := startBrowser(t, 5*time.Minute)
 	for name, test := range map[string]func(*testing.T, tab){
 		"reload and switch":        pageKeepsAccountAndCountdown,

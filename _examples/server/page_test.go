@@ -12,7 +12,7 @@ import (
 )
 
 // Run with -artifacts to keep the screenshot.
-func TestPageDrainsAndCountsDown(t *testing.T) {
+func TestSlow_PageDrainsAndCountsDown(t *testing.T) {
 	ctx, s := startBrowser(t, 2*time.Minute), demo(t)
 	run := func(action chromedp.Action[chromedp.Void]) {
 		t.Helper()

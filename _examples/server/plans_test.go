@@ -58,18 +58,20 @@ func TestComplete(t *testing.T) {
 	assert.Equal(t, 750, s.quotas(vipKey)["tokens"].Remaining)
 }
 
-// released is the commit of the last release.
-const released = "686da26"
-
-func TestTheReleasedDemoSharesAStore(t *testing.T) {
+// buildRelease returns the path of the demo as it was in a release.
+func buildRelease(t *testing.T, released string) string {
 	dir := t.TempDir()
 	out, err := exec.CommandContext(t.Context(), "sh", "-c", `git -C ../.. archive "$0" | tar -x -C "$1"`, released, dir).CombinedOutput()
 	if err != nil && os.Getenv("CI") != "true" {
 		t.Skipf("release %s is not installed in this clone: %s", released, out)
 	}
 	require.NoError(t, err, "%s", out)
-	program := build(t, filepath.Join(dir, "_examples", "server"))
-	monthly := filepath.Join(dir, "monthly.json")
+	return build(t, filepath.Join(dir, "_examples", "server"))
+}
+
+func TestSlow_TheFirstReleasedDemoSharesAStore(t *testing.T) {
+	program := buildRelease(t, "686da26")
+	monthly := filepath.Join(t.TempDir(), "monthly.json")
 	require.NoError(t, os.WriteFile(monthly, []byte(`{"normal": ["10/m"], "vip": ["100/m", "1000/month"]}`), 0o600))
 
 	for name, start := range sharedStores {
@@ -93,6 +95,29 @@ func TestTheReleasedDemoSharesAStore(t *testing.T) {
 			assert.Equal(t, map[int]int{200: 5}, old.tally(5, "GET /api/hello", vipKey))
 			assert.Contains(t, old.Log(), "newer format")
 			assert.Contains(t, upgraded.do("GET /quota", vipKey).body, `"rate":"1000/month","used":3`)
+		})
+	}
+}
+
+func TestSlow_TheSecondReleasedDemoSharesFormat2AndTheIndex(t *testing.T) {
+	program := buildRelease(t, "1d24e7e")
+	for name, start := range sharedStores {
+		t.Run(name, func(t *testing.T) {
+			url := start(t)
+			old, current := serve(t, program, "-timeout", "20s", "-store", url), demo(t, "-store", url)
+			both := []site{old, current}
+			assert.Equal(t, map[int]int{200: 10, 429: 190}, statuses(atOnce(both, 200, "GET /api/hello", normalKey)))
+			for _, s := range both {
+				assert.Equal(t, 200, s.do("POST /v1/reports", normalKey).status)
+			}
+			for _, s := range both {
+				assert.Equal(t, 3, s.quotas(normalKey)["reports"].Remaining, "each sees the other's charge to the month")
+				assert.NotContains(t, s.do("GET /metrics").body, "ratelimit_store_errors_total{")
+			}
+			if name != "memcached" { // Memcached has no index.
+				old.earnBan()
+				assert.Contains(t, current.do("GET /admin/bans", adminPassword).body, `"key":"ip:127.0.0.1","rule":"public"`)
+			}
 		})
 	}
 }

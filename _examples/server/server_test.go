@@ -34,8 +34,10 @@ var sharedStores = map[string]func(t *testing.T) string{
 }
 
 func TestTwoInstancesOnEachStore(t *testing.T) {
+	t.Parallel()
 	for name, start := range sharedStores {
 		t.Run(name, func(t *testing.T) {
+			t.Parallel()
 			url := start(t)
 			a, b := demo(t, "-store", url), demo(t, "-store", url)
 			assert.Equal(t, map[int]int{200: 10, 429: 190}, statuses(atOnce([]site{a, b}, 200, "GET /api/hello", normalPassword)))
@@ -132,6 +134,7 @@ func refuses(t *testing.T, args ...string) string {
 }
 
 func TestBadFlags(t *testing.T) {
+	t.Parallel()
 	for want, args := range map[string][]string{
 		"starts with redis://":    {"-store", "mongodb://u:hunter2@127.0.0.1"},
 		"invalid port":            {"-store", "redis://u:hunter2@127.0.0.1:x"},
@@ -148,6 +151,7 @@ func TestBadFlags(t *testing.T) {
 }
 
 func TestPolicyReload(t *testing.T) {
+	t.Parallel()
 	path := filepath.Join(t.TempDir(), "policy.json")
 	write := func(text string) { require.NoError(t, os.WriteFile(path, []byte(text), 0o600)) }
 	write("\ufeff" + `{"Normal": ["3 per minute"], "vip": ["100/m", "5000/d"]}`)

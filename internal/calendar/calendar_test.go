@@ -66,7 +66,7 @@ func allZones(t *testing.T) (names []string) {
 	return names
 }
 
-func TestPeriodsTileTime(t *testing.T) {
+func TestSlow_PeriodsTileTime(t *testing.T) {
 	rng := rand.New(rand.NewPCG(13, 1))
 	from, to := at(t, "2024-01-01 00:00Z"), at(t, "2034-01-01 00:00Z")
 	for _, name := range allZones(t) {

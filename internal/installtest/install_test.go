@@ -24,7 +24,7 @@ var rootRequirement = regexp.MustCompile(regexp.QuoteMeta(rootModule) + ` (v\S+)
 // A module's replace directive has no effect on its users. They get the version
 // of the root that it requires, which has to exist and to have the API that it uses.
 // The test installs what is committed at HEAD.
-func TestContribModulesInstall(t *testing.T) {
+func TestSlow_ContribModulesInstall(t *testing.T) {
 	if _, err := exec.LookPath("git"); err != nil {
 		t.Skip("git is not installed")
 	}

@@ -13,9 +13,6 @@ import (
 	"github.com/ratelimit/ratelimit/store/storetest"
 )
 
-func TestIndexOnPostgreSQL(t *testing.T) { postgreSQL(t).runIndex(t, "public") }
-func TestIndexOnMySQL(t *testing.T)      { mySQL(t).runIndex(t, "test") }
-
 func (d *database) runIndex(t *testing.T, schema string) {
 	db := d.db(t)
 	storetest.RunIndex(t, func(t *testing.T) store.Index {
@@ -34,6 +31,7 @@ func (d *database) runIndex(t *testing.T, schema string) {
 	})
 
 	t.Run("the table is opt-in, and can come from a migration", func(t *testing.T) {
+		exec(t, db, "DROP TABLE IF EXISTS ratelimit_records, ratelimit_records_index")
 		s := sqlstore.New(db, d.dialect)
 		require.NoError(t, s.CreateTable(t.Context()))
 		_, err := s.Index().List(t.Context(), "", 1)

@@ -25,8 +25,36 @@ import (
 	"github.com/ratelimit/ratelimit/store/storetest"
 )
 
-func TestPostgreSQL(t *testing.T) { postgreSQL(t).run(t) }
-func TestMySQL(t *testing.T)      { mySQL(t).run(t) }
+// A database takes seconds to start, so the cases for each kind share one.
+func TestPostgreSQL(t *testing.T) {
+	d := postgreSQL(t)
+	d.run(t)
+	t.Run("index", func(t *testing.T) { d.runIndex(t, "public") })
+	t.Run("PgBouncer", d.pgBouncer)
+}
+
+func TestMySQL(t *testing.T) {
+	d := mySQL(t)
+	d.run(t)
+	t.Run("index", func(t *testing.T) { d.runIndex(t, "test") })
+	t.Run("autocommit off is named", d.autocommitOff)
+}
+
+// The checks that move the clock send over ten thousand requests to each database, one at a time.
+func TestSlow_ConformanceWithAMovedClock(t *testing.T) {
+	for name, start := range map[string]func(testing.TB) *database{"PostgreSQL": postgreSQL, "MySQL": mySQL} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			d := start(t)
+			require.NoError(t, sqlstore.New(d.db(t), d.dialect).CreateTable(t.Context()))
+			storetest.Run(t, storetest.Subject{
+				Open:   d.open,
+				OpenAt: func(t *testing.T, now func() time.Time) store.Store { return d.openAt(t, d.newTable(t), now) },
+				Strict: true, Calendars: true, InFlight: true,
+			})
+		})
+	}
+}
 
 func (d *database) run(t *testing.T) {
 	t.Run("missing table", d.missingTable)
@@ -34,16 +62,13 @@ func (d *database) run(t *testing.T) {
 	t.Run("largest record", func(t *testing.T) { formattest.Largest(t, d.open(t)) })
 	t.Run("schema in a migration", d.schema)
 	t.Run("conformance", func(t *testing.T) {
-		storetest.Run(t, storetest.Subject{
-			Open:   d.open,
-			OpenAt: func(t *testing.T, now func() time.Time) store.Store { return d.openAt(t, d.newTable(t), now) },
-			Strict: true, Calendars: true, InFlight: true,
-		})
+		storetest.Run(t, storetest.Subject{Open: d.open, Strict: true, InFlight: true})
 	})
 	t.Run("conformance in strict sessions", func(t *testing.T) {
 		storetest.Run(t, storetest.Subject{Open: func(t *testing.T) store.Store { return sqlstore.New(d.db(t, d.strictest), d.dialect) }})
 	})
 	t.Run("formats", d.formats)
+	t.Run("the tables of a release", d.releasedTables)
 	t.Run("the instances' clocks play no part", d.skew)
 	t.Run("first requests during clean-up", d.firstInsert)
 	t.Run("expired rows go", d.growth)
@@ -279,8 +304,7 @@ func (d *database) refusedWrite(t *testing.T) {
 	assert.Eventually(t, func() bool { return open().Used("alice") == 2 }, time.Minute, 50*time.Millisecond)
 }
 
-func TestAutocommitOffIsNamed(t *testing.T) {
-	d := mySQL(t)
+func (d *database) autocommitOff(t *testing.T) {
 	table := sqlstore.Table(d.newTable(t))
 	s := sqlstore.New(d.db(t, "autocommit=0"), d.dialect, table)
 	require.ErrorContains(t, s.CreateTable(t.Context()), "autocommit=0")
@@ -289,8 +313,7 @@ func TestAutocommitOffIsNamed(t *testing.T) {
 	assert.Contains(t, a.Log(), "autocommit=1")
 }
 
-func TestPgBouncer(t *testing.T) {
-	d := postgreSQL(t)
+func (d *database) pgBouncer(t *testing.T) {
 	url := "postgres://test@" + testserver.PgBouncer(t, d.Process).Addr + "/postgres?sslmode=disable"
 	table := sqlstore.Table(d.newTable(t))
 	for driver, setting := range map[string]string{"pgx": "default_query_exec_mode=exec", "postgres": "binary_parameters=yes"} {
