@@ -3,21 +3,23 @@ LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
-RELEASES := 686da26
+RELEASES := 686da26 1d24e7e
 FUZZTIME ?= 30s
 
-.PHONY: run test lint fuzz bench stress
+.PHONY: run test test-slow lint fuzz bench stress
 
 # Pass the demo's flags in ARGS: make run ARGS="-store redis://127.0.0.1:6379"
 run:
 	go -C _examples build -o ../bin/server ./server
 	@exec bin/server $(ARGS)
 
-# One package at a time, so that tests with deadlines have the machine to themselves.
+# Every test but those that are named TestSlow_*. This has to take under five minutes on two cores.
 test:
-	@for m in $(MODULES); do \
-		{ go -C $$m test -race -p 1 -timeout 30m -v ./... 2>&1 || echo "FAIL module $$m"; } | awk -f .ci/summary.awk || failed=1; \
-	done; test -z "$$failed"
+	@.ci/test quick $(MODULES)
+
+# The tests that are slow by nature, such as those that install modules or drive a browser.
+test-slow:
+	@.ci/test slow $(MODULES)
 
 lint: $(LINT) $(APIDIFF)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
