@@ -26,17 +26,17 @@ const (
 )
 
 // send decides the calls for one record, trying until no other writer is in the way.
-func (s *Store) send(ctx context.Context, f *batch.Flight) {
-	old, err := s.attempt(ctx, f)
-	giveUp := f.Now() + f.Calls[0].Request.Timeout
+func (s *Store) send(ctx context.Context, b *batch.Batch) {
+	old, err := s.attempt(ctx, b)
+	giveUp := b.Now() + b.Calls[0].Request.Timeout
 	lockPause := time.Duration(0)
 	for conflicts := 1; errors.Is(err, ErrConflict); conflicts++ {
-		f.Contended()
-		for _, c := range f.Calls {
+		b.Contended()
+		for _, c := range b.Calls {
 			c.Result.Receipt = store.Receipt{} // or a caller who leaves now is refunded what was never written
 			c.Uncommit()
 		}
-		if f.Now() > giveUp {
+		if b.Now() > giveUp {
 			err = store.ErrContention
 			break
 		}
@@ -45,7 +45,7 @@ func (s *Store) send(ctx context.Context, f *batch.Flight) {
 			time.Sleep(lockPause + rand.N(time.Millisecond))
 		}
 		before := old
-		old, err = s.attempt(ctx, f)
+		old, err = s.attempt(ctx, b)
 
 		// If nobody has written, somebody holds a lock, and asking often will not help.
 		if old.Exists == before.Exists && old.Revision == before.Revision && slices.Equal(old.Data, before.Data) {
@@ -55,20 +55,20 @@ func (s *Store) send(ctx context.Context, f *batch.Flight) {
 		}
 	}
 	if err != nil {
-		f.Fail(err)
+		b.Fail(err)
 	}
 }
 
 // attempt reads the record, applies the calls and writes it back. It returns what it read.
-func (s *Store) attempt(ctx context.Context, f *batch.Flight) (Snapshot, error) {
+func (s *Store) attempt(ctx context.Context, b *batch.Batch) (Snapshot, error) {
 	select {
 	case s.slots <- struct{}{}:
 		defer func() { <-s.slots }()
-	case <-f.Deserted():
+	case <-b.Deserted():
 		return Snapshot{}, nil
 	}
 
-	old, err := s.read(ctx, f)
+	old, err := s.read(ctx, b)
 	if err != nil {
 		return old, err
 	}
@@ -76,7 +76,7 @@ func (s *Store) attempt(ctx context.Context, f *batch.Flight) (Snapshot, error) 
 	if err := record.Load(old.Data, s.clock(old.Now), rand.Uint32()); err != nil {
 		return old, err
 	}
-	for _, c := range f.Calls {
+	for _, c := range b.Calls {
 		if c.Commit() {
 			record.Apply(&c.Request, &c.Result)
 		}
@@ -88,7 +88,7 @@ func (s *Store) attempt(ctx context.Context, f *batch.Flight) (Snapshot, error) 
 	if ttl == 0 {
 		ttl = emptyLife
 	}
-	return old, s.swap(ctx, f, old, record.Append(nil), ttl)
+	return old, s.swap(ctx, b, old, record.Append(nil), ttl)
 }
 
 func (s *Store) clock(now time.Time) algo.Clock {
@@ -99,9 +99,9 @@ func (s *Store) clock(now time.Time) algo.Clock {
 	return clock
 }
 
-func (s *Store) read(ctx context.Context, f *batch.Flight) (old Snapshot, err error) {
-	_, err = s.exchange(f, func() error {
-		old, err = s.backend.Read(ctx, f.Calls[0].Name)
+func (s *Store) read(ctx context.Context, b *batch.Batch) (old Snapshot, err error) {
+	_, err = s.exchange(b, func() error {
+		old, err = s.backend.Read(ctx, b.Calls[0].Name)
 		return err
 	})
 	if err == nil && old.Now.IsZero() {
@@ -112,8 +112,8 @@ func (s *Store) read(ctx context.Context, f *batch.Flight) (old Snapshot, err er
 
 // swap may repeat a write, since only one can find the record unchanged. But
 // then a conflict may be with its own first try, and must not lead to another attempt.
-func (s *Store) swap(ctx context.Context, f *batch.Flight, old Snapshot, data []byte, ttl time.Duration) error {
-	closed, err := s.exchange(f, func() error { return s.backend.Swap(ctx, f.Calls[0].Name, old, data, ttl) })
+func (s *Store) swap(ctx context.Context, b *batch.Batch, old Snapshot, data []byte, ttl time.Duration) error {
+	closed, err := s.exchange(b, func() error { return s.backend.Swap(ctx, b.Calls[0].Name, old, data, ttl) })
 	dial, _ := errors.AsType[*net.OpError](err)
 	switch {
 	case err == nil:
@@ -130,14 +130,14 @@ func (s *Store) swap(ctx context.Context, f *batch.Flight, old Snapshot, data []
 // exchange makes one call to the backend, and repeats it at once if the
 // connection turns out to be closed, as all in an idle pool may be. It returns
 // the error that caused a repeat, if any, and that of the last try.
-func (s *Store) exchange(f *batch.Flight, call func() error) (closed, err error) {
-	f.Asking()
+func (s *Store) exchange(b *batch.Batch, call func() error) (closed, err error) {
+	b.Asking()
 	err = call()
 	for try := 0; try < s.config.MaxCalls && fault.Closed(err); try++ {
 		closed, err = err, call()
 	}
 	if err == nil || errors.Is(err, ErrConflict) {
-		f.Answered()
+		b.Answered()
 	}
 	return closed, err
 }

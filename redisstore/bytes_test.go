@@ -37,13 +37,13 @@ func randomLimits(rng *rand.Rand) (limits []store.Limit) {
 
 // partsOf cuts a record, as docs/format.md describes it, into its head and its windows, whose order has no meaning.
 func partsOf(record []byte) [][]byte {
-	const header, standing, window, place = 20, 32, 42, 12
+	const header, standing, window, permit = 20, 32, 42, 12
 	size := header + standing*int(record[header-1])
 	parts := [][]byte{record[:size]}
 	for record = record[size:]; len(record) > 0; record = record[size:] {
 		size = window + int(binary.LittleEndian.Uint16(record[40:]))
 		if store.Algorithm(record[0]) == store.InFlight {
-			size = window + place*int(binary.LittleEndian.Uint16(record[6:]))
+			size = window + permit*int(binary.LittleEndian.Uint16(record[6:]))
 		}
 		parts = append(parts, record[:size])
 	}

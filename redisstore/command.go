@@ -25,8 +25,8 @@ func (*command) NoRetry() bool    { return true }
 func (c *command) String() string { return c.Cmd.String() }
 
 // newCommand returns the command for calls, in which equal keys are adjacent and any TakeAll comes last.
-func (s *Store) newCommand(ctx context.Context, f *batch.Flight, calls []*batch.Call) *command {
-	c := &command{payload: payload{store: s, flight: f, calls: calls, fresh: rand.Uint32()}}
+func (s *Store) newCommand(ctx context.Context, b *batch.Batch, calls []*batch.Call) *command {
+	c := &command{payload: payload{store: s, batch: b, calls: calls, fresh: rand.Uint32()}}
 	c.parts = slices.Grow(c.alone[:0], len(calls)*max(len(calls[len(calls)-1].Request.Members), 1))
 	names := make([]string, 0, 2*maxBatch)
 	for _, call := range calls {
@@ -78,9 +78,9 @@ var evalSHA, scriptHashArg any = "evalsha", scriptHash
 // has a connection to write them to, and that is the only sign it gives of
 // that moment. Until then, a caller can give up and know that nothing was charged.
 type payload struct {
-	store  *Store
-	flight *batch.Flight
-	calls  []*batch.Call
+	store *Store
+	batch *batch.Batch
+	calls []*batch.Call
 
 	parts []part
 	alone [1]part
@@ -94,7 +94,7 @@ func (p *payload) MarshalBinary() ([]byte, error) {
 			disarm(&c.Request) // its key is in the command already, so it has to stay
 		}
 	}
-	p.flight.Written()
+	p.batch.Written()
 	return pack(p.parts, p.fresh, p.store.serverTime), nil
 }
 

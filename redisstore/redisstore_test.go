@@ -109,13 +109,13 @@ func TestEveryKeyExpiresWithItsContents(t *testing.T) {
 	assert.Zero(t, client.Exists(t.Context(), "app:"+req.Key.String()).Val())
 }
 
-// inOneBatch makes the requests share one flight.
+// inOneBatch makes the requests share one batch.
 func inOneBatch(t *testing.T, s *Store, requests ...store.Request) (results []store.Result, errs []error) {
 	calls := make([]*batch.Call, len(requests))
 	for i, req := range requests {
 		calls[i] = &batch.Call{Request: req, Name: "rl:" + req.Key.String()}
 	}
-	carrier := batch.Queue{Size: 1, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *batch.Flight) {
+	carrier := batch.Queue{Size: 1, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *batch.Batch) {
 		own := f.Calls
 		f.Calls = slices.Clone(calls)
 		s.send(ctx, f)

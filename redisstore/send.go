@@ -13,18 +13,18 @@ import (
 	"github.com/ratelimit/ratelimit/internal/fault"
 )
 
-// send decides the calls of a flight, which live on one node.
-func (s *Store) send(ctx context.Context, f *batch.Flight) {
-	f.Asking()
-	s.topology.prepare(ctx, f.Calls[0].Name)
+// send decides the calls of a batch, which live on one node.
+func (s *Store) send(ctx context.Context, b *batch.Batch) {
+	b.Asking()
+	s.topology.prepare(ctx, b.Calls[0].Name)
 	// Equal takes that are adjacent become one step of the script.
-	slices.SortStableFunc(f.Calls, func(a, b *batch.Call) int {
+	slices.SortStableFunc(b.Calls, func(a, b *batch.Call) int {
 		return cmp.Or(cmp.Compare(len(a.Request.Members), len(b.Request.Members)), strings.Compare(a.Name, b.Name))
 	})
 
 	if !s.oneKey.Load() {
-		c := s.newCommand(ctx, f, f.Calls)
-		s.run(ctx, f, c)
+		c := s.newCommand(ctx, b, b.Calls)
+		s.run(ctx, b, c)
 		if !c.spansShards() {
 			c.finish()
 			return
@@ -33,10 +33,10 @@ func (s *Store) send(ctx context.Context, f *batch.Flight) {
 	}
 
 	var commands []*command
-	for run := range byKey(f.Calls) {
-		commands = append(commands, s.newCommand(ctx, f, run))
+	for run := range byKey(b.Calls) {
+		commands = append(commands, s.newCommand(ctx, b, run))
 	}
-	s.run(ctx, f, commands...)
+	s.run(ctx, b, commands...)
 	for _, c := range commands {
 		c.finish()
 	}
@@ -59,8 +59,8 @@ func byKey(calls []*batch.Call) iter.Seq[[]*batch.Call] {
 
 // run sends commands, and again with the script's text those that did not
 // run because the server's cache lacks it.
-func (s *Store) run(ctx context.Context, f *batch.Flight, commands ...*command) {
-	s.process(ctx, f, commands)
+func (s *Store) run(ctx context.Context, b *batch.Batch, commands ...*command) {
+	s.process(ctx, b, commands)
 	var again []*command
 	for _, c := range commands {
 		if c.refusedWith("NOSCRIPT") {
@@ -74,12 +74,12 @@ func (s *Store) run(ctx context.Context, f *batch.Flight, commands ...*command) 
 		}
 	}
 	if again != nil {
-		s.process(ctx, f, again)
+		s.process(ctx, b, again)
 	}
 }
 
 // process leaves each command's outcome in the command.
-func (s *Store) process(ctx context.Context, f *batch.Flight, commands []*command) {
+func (s *Store) process(ctx context.Context, b *batch.Batch, commands []*command) {
 	if len(commands) == 1 {
 		if err := s.client.Process(ctx, commands[0]); err != nil {
 			commands[0].SetErr(err)
@@ -93,10 +93,10 @@ func (s *Store) process(ctx context.Context, f *batch.Flight, commands []*comman
 	}
 
 	if slices.ContainsFunc(commands, (*command).answered) {
-		f.Answered()
+		b.Answered()
 	}
 	closed := func(c *command) bool { return c.Err() != nil && fault.Closed(c.Err()) }
-	if slices.ContainsFunc(commands, closed) && s.reconnect(ctx, f) {
+	if slices.ContainsFunc(commands, closed) && s.reconnect(ctx, b) {
 		for _, c := range commands {
 			if closed(c) {
 				c.SetErr(fault.Lost(c.Err()))
@@ -113,11 +113,11 @@ func (onceOnly) NoRetry() bool { return true }
 // reconnect reports whether the node answers after a connection was found
 // closed. go-redis cannot see that an idle TLS connection is closed, and the rest
 // of its pool may be too, so this uses those up with reads before charges meet them.
-func (s *Store) reconnect(ctx context.Context, f *batch.Flight) bool {
+func (s *Store) reconnect(ctx context.Context, b *batch.Batch) bool {
 	for range s.client.PoolStats().IdleConns + 1 {
-		err := s.client.Process(ctx, onceOnly{redis.NewCmd(ctx, "mget", f.Calls[0].Name)})
+		err := s.client.Process(ctx, onceOnly{redis.NewCmd(ctx, "mget", b.Calls[0].Name)})
 		if err == nil {
-			f.Answered()
+			b.Answered()
 		}
 		if !fault.Closed(err) {
 			return err == nil

@@ -25,56 +25,56 @@ const (
 )
 
 // do sends a request, which tests know by its cost.
-func do(ctx context.Context, q *Queue, lane string, cost int64) (store.Result, error) {
-	return q.Do(ctx, lane, lane, &store.Request{Op: store.Take, Timeout: timeout, MaxWait: maxWait, Cost: cost})
+func do(ctx context.Context, q *Queue, partition string, cost int64) (store.Result, error) {
+	return q.Do(ctx, partition, partition, &store.Request{Op: store.Take, Timeout: timeout, MaxWait: maxWait, Cost: cost})
 }
 
 // answer plays a node that needs setup to connect and roundTrip to reply.
-func answer(ctx context.Context, f *Flight, setup, roundTrip time.Duration) {
-	f.Asking()
+func answer(ctx context.Context, b *Batch, setup, roundTrip time.Duration) {
+	b.Asking()
 	time.Sleep(setup)
-	for _, c := range f.Calls {
+	for _, c := range b.Calls {
 		if c.Commit() {
 			c.Result.Receipt.Cost = c.Request.Cost
 		}
 	}
-	f.Written()
+	b.Written()
 	select {
 	case <-time.After(roundTrip):
-		f.Answered()
+		b.Answered()
 	case <-ctx.Done():
-		f.Fail(ctx.Err())
+		b.Fail(ctx.Err())
 	}
 }
 
 const never = time.Hour
 
-// bubble lets the flights that f leaves behind end.
-func bubble(t *testing.T, f func(t *testing.T)) {
+// bubble lets the batches that b leaves behind end.
+func bubble(t *testing.T, b func(t *testing.T)) {
 	synctest.Test(t, func(t *testing.T) {
-		f(t)
+		b(t)
 		time.Sleep(2 * maxWait)
 	})
 }
 
 // chatter keeps the node answering other calls until the test ends.
-func chatter(t *testing.T, q *Queue, lane string) (stop func()) {
+func chatter(t *testing.T, q *Queue, partition string) (stop func()) {
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
 		for ctx.Err() == nil {
-			go func() { _, _ = do(ctx, q, lane, 0) }()
+			go func() { _, _ = do(ctx, q, partition, 0) }()
 			time.Sleep(3 * time.Millisecond)
 		}
 	}()
 	return cancel
 }
 
-func TestRequestsShareBoundedFlights(t *testing.T) {
+func TestRequestsShareBoundedBatches(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		var sizes []int
-		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) {
-			answer(ctx, f, 0, time.Millisecond)
-			sizes = append(sizes, len(f.Calls))
+		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) {
+			answer(ctx, b, 0, time.Millisecond)
+			sizes = append(sizes, len(b.Calls))
 		}}
 		start := time.Now()
 		var wg sync.WaitGroup
@@ -89,14 +89,14 @@ func TestRequestsShareBoundedFlights(t *testing.T) {
 		synctest.Wait()
 		assert.Equal(t, []int{1, 10, 10, 5}, sizes)
 		assert.Equal(t, 4*time.Millisecond, time.Since(start), "nothing waits for company")
-		assert.Empty(t, q.lanes)
+		assert.Empty(t, q.partitions)
 	})
 }
 
 func TestSilenceFailsEveryCallAfterOneTimeout(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		roundTrip := 60 * time.Millisecond // however far away the node was
-		q := &Queue{Size: 2, Width: 1, MaxWidth: 2, Send: func(ctx context.Context, f *Flight) { answer(ctx, f, 0, roundTrip) }}
+		q := &Queue{Size: 2, Width: 1, MaxWidth: 2, Send: func(ctx context.Context, b *Batch) { answer(ctx, b, 0, roundTrip) }}
 		for range 10 {
 			_, err := do(t.Context(), q, "a", 1)
 			require.NoError(t, err)
@@ -123,14 +123,14 @@ func TestSilenceFailsEveryCallAfterOneTimeout(t *testing.T) {
 
 func TestALateStartEarnsNoSecondTimeout(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		q := &Queue{Size: 10, Width: 2, MaxWidth: 2, Send: func(ctx context.Context, f *Flight) {
-			if f.Calls[0].Request.Cost == 0 { // as when the client's own timeout ends a flight
-				f.Asking()
+		q := &Queue{Size: 10, Width: 2, MaxWidth: 2, Send: func(ctx context.Context, b *Batch) {
+			if b.Calls[0].Request.Cost == 0 { // as when the client's own timeout ends a batch
+				b.Asking()
 				time.Sleep(timeout - tick)
-				f.Fail(os.ErrDeadlineExceeded)
+				b.Fail(os.ErrDeadlineExceeded)
 				return
 			}
-			answer(ctx, f, 0, never)
+			answer(ctx, b, 0, never)
 		}}
 		var wg sync.WaitGroup
 		for cost := range int64(10) {
@@ -148,7 +148,7 @@ func TestALateStartEarnsNoSecondTimeout(t *testing.T) {
 
 func TestACallWaitsWhileTheNodeAnswersThoseAhead(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		q := &Queue{Size: 1, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) { answer(ctx, f, 0, 90*time.Millisecond) }}
+		q := &Queue{Size: 1, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) { answer(ctx, b, 0, 90*time.Millisecond) }}
 		var answered, busy atomic.Int64
 		var wg sync.WaitGroup
 		start := time.Now()
@@ -169,11 +169,11 @@ func TestACallWaitsWhileTheNodeAnswersThoseAhead(t *testing.T) {
 
 func TestAnOvertakenCallIsLostAndGivesUpItsPlace(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) {
-			if f.Calls[0].Request.Cost == 1 {
-				answer(ctx, f, 0, never)
+		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) {
+			if b.Calls[0].Request.Cost == 1 {
+				answer(ctx, b, 0, never)
 			} else {
-				answer(ctx, f, 0, time.Millisecond)
+				answer(ctx, b, 0, time.Millisecond)
 			}
 		}}
 		defer chatter(t, q, "other")()
@@ -188,7 +188,7 @@ func TestAnOvertakenCallIsLostAndGivesUpItsPlace(t *testing.T) {
 		_, err = do(ctx, q, "a", 1)
 		require.ErrorIs(t, err, context.DeadlineExceeded, "a caller's deadline ends its own wait")
 		_, err = do(t.Context(), q, "a", 2)
-		assert.NoError(t, err, "though nobody waits for the flight in its way")
+		assert.NoError(t, err, "though nobody waits for the batch in its way")
 	})
 }
 
@@ -196,13 +196,13 @@ func TestACallThatNeverLeftIsRepeated(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		var stuck atomic.Bool
 		var charged atomic.Int64
-		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) {
+		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) {
 			setup := time.Duration(0)
-			if f.Calls[0].Request.Cost == 1 && !stuck.Swap(true) {
+			if b.Calls[0].Request.Cost == 1 && !stuck.Swap(true) {
 				setup = time.Second
 			}
-			answer(ctx, f, setup, time.Millisecond)
-			charged.Add(f.Calls[0].Result.Receipt.Cost)
+			answer(ctx, b, setup, time.Millisecond)
+			charged.Add(b.Calls[0].Result.Receipt.Cost)
 		}}
 		defer chatter(t, q, "other")()
 		_, err := do(t.Context(), q, "a", 1)
@@ -216,7 +216,7 @@ func TestADistantNodeGetsTimeToConnect(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		const roundTrip = 90 * time.Millisecond
 		setup := time.Duration(0)
-		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) { answer(ctx, f, setup, roundTrip) }}
+		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) { answer(ctx, b, setup, roundTrip) }}
 		for i := range 10 {
 			if i == 5 {
 				setup = 5 * roundTrip
@@ -230,9 +230,9 @@ func TestADistantNodeGetsTimeToConnect(t *testing.T) {
 func TestWithoutMaxWaitTheTimeoutIsADeadline(t *testing.T) {
 	for contended, want := range map[bool]error{false: context.DeadlineExceeded, true: store.ErrContention} {
 		bubble(t, func(t *testing.T) {
-			q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, f *Flight) {
+			q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, b *Batch) {
 				if contended {
-					f.Contended()
+					b.Contended()
 				}
 				time.Sleep(time.Second)
 			}}
@@ -249,13 +249,13 @@ func TestALoneCallGoesInlineOnlyWhileAllIsCalm(t *testing.T) {
 		type key struct{}
 		var inline bool
 		roundTrip := time.Millisecond
-		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Inline: true, Send: func(ctx context.Context, f *Flight) {
+		q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Inline: true, Send: func(ctx context.Context, b *Batch) {
 			deadline, _ := ctx.Deadline()
 			if inline = time.Until(deadline) <= timeout; inline {
 				assert.GreaterOrEqual(t, time.Until(deadline), timeout-timeout/16)
 			}
 			assert.Equal(t, 7, ctx.Value(key{}), "either way, it is in its request's trace")
-			answer(ctx, f, 0, roundTrip)
+			answer(ctx, b, 0, roundTrip)
 		}}
 		ctx := context.WithValue(t.Context(), key{}, 7)
 		inlineOf := func(ctx context.Context, n int) (count int) {
@@ -304,9 +304,9 @@ func saturate() (stop func()) {
 func TestTimeTooBusyToListenIsNotSilence(t *testing.T) {
 	defer saturate()()
 	var outcome error
-	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, f *Flight) {
-		if answer(ctx, f, 0, 2*timeout); outcome != nil {
-			f.Fail(outcome)
+	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(ctx context.Context, b *Batch) {
+		if answer(ctx, b, 0, 2*timeout); outcome != nil {
+			b.Fail(outcome)
 		}
 	}}
 	_, err := do(t.Context(), q, "a", 1)
@@ -325,7 +325,7 @@ func TestBusyTicksAddUpToATimeout(t *testing.T) {
 
 func TestADeadNodeIsFoundOutUnderLoad(t *testing.T) {
 	defer saturate()()
-	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, f *Flight) { answer(t.Context(), f, 0, never) }}
+	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, b *Batch) { answer(t.Context(), b, 0, never) }}
 	_, err := q.Do(t.Context(), "a", "a", &store.Request{Op: store.Take, Timeout: timeout, MaxWait: time.Minute})
 	assert.True(t, errors.Is(err, context.DeadlineExceeded), err)
 }

@@ -22,7 +22,7 @@ type calm struct {
 	lastStall atomic.Pointer[time.Time]
 }
 
-// note takes in how long a call took, and whether it had the lane to itself.
+// note takes in how long a call took, and whether it had the partition to itself.
 func (c *calm) note(alone bool, took, timeout time.Duration) {
 	if took > timeout/2 {
 		c.lastStall.Store(new(time.Now()))
@@ -52,17 +52,17 @@ func (q *Queue) mayInline(c *Call, now time.Time) bool {
 	return !ok || deadline.Sub(now) > c.Request.Timeout
 }
 
-func (q *Queue) sendInline(f *Flight, now time.Time) {
+func (q *Queue) sendInline(b *Batch, now time.Time) {
 	defer func() {
 		q.mu.Lock()
 		defer q.mu.Unlock()
-		if next := q.replace(f); next != nil {
+		if next := q.replace(b); next != nil {
 			go q.run(next)
 		}
 	}()
-	c := f.Calls[0]
+	c := b.Calls[0]
 	deadline := q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16)
-	q.Send(&sharedDeadline{deadline, c.ctx}, f)
+	q.Send(&sharedDeadline{deadline, c.ctx}, b)
 }
 
 // An alarm lets calls that start at about the same time share one timer, which

@@ -19,7 +19,7 @@ type Call struct {
 	ctx    context.Context // the caller's, for its values
 	state  atomic.Int32
 	start  time.Duration // on the listening clock
-	flight *Flight       // nil while the call waits in its lane
+	batch  *Batch        // nil while the call waits in its partition
 	refund bool          // its caller was refused, so any charge has to be given back
 	done   chan struct{}
 	timer  *time.Timer
@@ -48,21 +48,21 @@ func (c *Call) ReadOnly() bool { return readOnly(&c.Request) }
 
 func readOnly(req *store.Request) bool { return req.Op == store.Peek || req.Op == store.Probe }
 
-// A Flight is the calls that go to the node together. Its sender reports each
+// A Batch is the calls that go to the node together. Its sender reports each
 // exchange with the node, which is how the queue tells slow from silent.
-type Flight struct {
+type Batch struct {
 	Calls []*Call
 
-	queue *Queue
-	lane  *lane
-	alone [1]*Call
+	queue     *Queue
+	partition *partition
+	alone     [1]*Call
 
 	// The queue's lock guards the rest.
 	stage     stage
 	askedAt   time.Duration // on the listening clock
 	askedWall time.Time
 	contended bool
-	landed    bool // its calls have their results
+	finished  bool // its calls have their results
 	left      int  // callers that have stopped waiting
 	deserted  chan struct{}
 }
@@ -76,47 +76,47 @@ const (
 )
 
 // Asking says that an exchange begins. It may need a new connection first.
-func (f *Flight) Asking() { f.advance(asking) }
+func (b *Batch) Asking() { b.advance(asking) }
 
 // Written says that the question is on the wire, so the answer is one round
 // trip away. A sender that cannot tell leaves it out.
-func (f *Flight) Written() { f.advance(written) }
+func (b *Batch) Written() { b.advance(written) }
 
-func (f *Flight) advance(to stage) {
-	f.queue.mu.Lock()
-	defer f.queue.mu.Unlock()
-	f.stage, f.askedAt, f.askedWall = to, f.queue.clock.now(), time.Now()
-	f.queue.node.asked(f.askedAt)
+func (b *Batch) advance(to stage) {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	b.stage, b.askedAt, b.askedWall = to, b.queue.clock.now(), time.Now()
+	b.queue.node.asked(b.askedAt)
 }
 
 // Answered says that the node has answered, even if with an error.
-func (f *Flight) Answered() {
-	f.queue.mu.Lock()
-	defer f.queue.mu.Unlock()
-	f.stage = notAsking
-	now := f.queue.clock.now()
+func (b *Batch) Answered() {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	b.stage = notAsking
+	now := b.queue.clock.now()
 	// One clock is too coarse for a quick exchange, and the other counts time spent busy.
-	took := min(time.Since(f.askedWall), now-f.askedAt+maxTick)
-	f.queue.node.answered(f.askedAt, now, took)
+	took := min(time.Since(b.askedWall), now-b.askedAt+maxTick)
+	b.queue.node.answered(b.askedAt, now, took)
 }
 
 // Contended says that another writer is in the way.
-func (f *Flight) Contended() {
-	f.queue.mu.Lock()
-	defer f.queue.mu.Unlock()
-	f.contended = true
+func (b *Batch) Contended() {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	b.contended = true
 }
 
 // Deserted returns a channel that is closed once every caller has stopped waiting.
-func (f *Flight) Deserted() <-chan struct{} {
-	f.queue.mu.Lock()
-	defer f.queue.mu.Unlock()
-	if f.deserted == nil {
-		if f.deserted = make(chan struct{}); f.left == len(f.Calls) {
-			close(f.deserted)
+func (b *Batch) Deserted() <-chan struct{} {
+	b.queue.mu.Lock()
+	defer b.queue.mu.Unlock()
+	if b.deserted == nil {
+		if b.deserted = make(chan struct{}); b.left == len(b.Calls) {
+			close(b.deserted)
 		}
 	}
-	return f.deserted
+	return b.deserted
 }
 
 // abandon gives up on c, and reports whether it had been sent. With refund, it
@@ -124,12 +124,12 @@ func (f *Flight) Deserted() <-chan struct{} {
 func (q *Queue) abandon(c *Call, refund bool) (wasSent bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if c.refund = refund; c.flight != nil && c.flight.landed {
+	if c.refund = refund; c.batch != nil && c.batch.finished {
 		q.refund(c)
 	}
-	if f := c.flight; f != nil {
-		if f.left++; f.left == len(f.Calls) && f.deserted != nil {
-			close(f.deserted)
+	if b := c.batch; b != nil {
+		if b.left++; b.left == len(b.Calls) && b.deserted != nil {
+			close(b.deserted)
 		}
 	}
 	return c.state.Swap(abandoned) == sent
@@ -161,11 +161,11 @@ func (q *Queue) refund(c *Call) {
 }
 
 // Now reads the clock that timeouts are measured on.
-func (f *Flight) Now() time.Duration { return f.queue.clock.now() }
+func (b *Batch) Now() time.Duration { return b.queue.clock.now() }
 
 // Fail gives every call the error.
-func (f *Flight) Fail(err error) {
-	for _, c := range f.Calls {
+func (b *Batch) Fail(err error) {
+	for _, c := range b.Calls {
 		c.Err = err
 	}
 }

@@ -1,9 +1,9 @@
 // Package batch carries requests to one node of a store, and decides how long
 // they wait for it.
 //
-// A request is a [Call]. Calls that may travel together wait in the same lane,
-// and leave as a [Flight]. A call that finds its lane free leaves at once.
-// One that does not waits for a flight to land, and never for a timer.
+// A request is a [Call]. Calls that may travel together wait in the same partition,
+// and leave as a [Batch]. A call that finds its partition free leaves at once.
+// One that does not waits for a batch to finish, and never for a timer.
 //
 // A call fails when the node has been silent for the request's Timeout, on a
 // clock that leaves out the time in which this process was too busy to listen.
@@ -30,24 +30,24 @@ const maxTries = 3
 
 // A Queue is the way to one node.
 type Queue struct {
-	// Send sets Result or Err on each of the flight's calls, and keeps none of them.
-	Send func(ctx context.Context, f *Flight)
+	// Send sets Result or Err on each of the batch's calls, and keeps none of them.
+	Send func(ctx context.Context, b *Batch)
 
 	// Refund gives back a charge whose caller had left, and was told that it failed.
 	Refund func(store.Request)
 
-	Size     int // the most calls in one flight
-	Width    int // flights per lane, before calls queue
-	MaxWidth int // the same, when the flights are slow or a full one waits
+	Size     int // the most calls in one batch
+	Width    int // batches per partition, before calls queue
+	MaxWidth int // the same, when the batches are slow or a full one waits
 
 	// Inline says that Send returns by its context's deadline, so that a lone
 	// request needs no goroutine.
 	Inline bool
 
-	mu    sync.Mutex
-	lanes map[string]*lane
-	spare *lane // the last to be dropped, for the next that is needed
-	node  hearing
+	mu         sync.Mutex
+	partitions map[string]*partition
+	spare      *partition // the last to be dropped, for the next that is needed
+	node       failureDetector
 
 	clock listeningClock
 	calm  calm
@@ -58,7 +58,7 @@ type Queue struct {
 func longestWait(req *store.Request) time.Duration { return max(req.Timeout, req.MaxWait) }
 
 // Do runs req for the record called name. Its errors carry the marks of package fault.
-func (q *Queue) Do(ctx context.Context, laneName, name string, req *store.Request) (store.Result, error) {
+func (q *Queue) Do(ctx context.Context, partitionName, name string, req *store.Request) (store.Result, error) {
 	if err := ctx.Err(); err != nil {
 		return store.Result{}, fault.NotApplied(err)
 	}
@@ -72,7 +72,7 @@ func (q *Queue) Do(ctx context.Context, laneName, name string, req *store.Reques
 
 	for try := 1; ; try++ {
 		c := q.newCall(ctx, name, req)
-		finished, err := q.try(c, laneName, now, deadline)
+		finished, err := q.try(c, partitionName, now, deadline)
 		if err == nil {
 			res := c.Result
 			q.recycle(c)
@@ -111,45 +111,45 @@ func (q *Queue) recycle(c *Call) {
 }
 
 // try queues c and waits for it. Unless c has finished, it still belongs to its sender.
-func (q *Queue) try(c *Call, laneName string, began, deadline time.Time) (finished bool, err error) {
+func (q *Queue) try(c *Call, partitionName string, began, deadline time.Time) (finished bool, err error) {
 	timeout := c.Request.Timeout
-	f, alone, err := q.enter(c, laneName, began)
+	b, alone, err := q.enter(c, partitionName, began)
 	if err != nil {
 		return true, err
 	}
 	defer func() { q.calm.note(alone, time.Since(began), timeout) }()
 
 	if alone && q.mayInline(c, began) {
-		q.sendInline(f, began)
+		q.sendInline(b, began)
 	} else {
-		if f != nil {
-			go q.run(f)
+		if b != nil {
+			go q.run(b)
 		}
-		if err := q.await(c, laneName, deadline); err != nil {
+		if err := q.await(c, partitionName, deadline); err != nil {
 			return false, err
 		}
 	}
 	return true, q.explain(c, began)
 }
 
-// enter queues c, and returns the flight that this starts, if any.
-func (q *Queue) enter(c *Call, laneName string, now time.Time) (f *Flight, alone bool, err error) {
+// enter queues c, and returns the batch that this starts, if any.
+func (q *Queue) enter(c *Call, partitionName string, now time.Time) (b *Batch, alone bool, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	l := q.lane(laneName)
-	if len(l.waiting) >= maxWaiting {
+	p := q.partition(partitionName)
+	if len(p.waiting) >= maxWaiting {
 		return nil, false, fault.ErrBusy
 	}
-	alone = len(l.flights) == 0
-	l.waiting = append(l.waiting, c)
-	if q.hasRoom(l, now) {
-		f = q.board(l, now)
+	alone = len(p.batches) == 0
+	p.waiting = append(p.waiting, c)
+	if q.hasRoom(p, now) {
+		b = q.nextBatch(p, now)
 	}
-	return f, alone, nil
+	return b, alone, nil
 }
 
 // await waits until c has finished, or returns the reason for giving up on it.
-func (q *Queue) await(c *Call, laneName string, deadline time.Time) error {
+func (q *Queue) await(c *Call, partitionName string, deadline time.Time) error {
 	if c.timer == nil {
 		c.timer = time.NewTimer(c.Request.Timeout)
 	} else {
@@ -167,7 +167,7 @@ func (q *Queue) await(c *Call, laneName string, deadline time.Time) error {
 		if len(c.done) > 0 { // it came at the same time
 			continue
 		}
-		wait, err := q.review(c, laneName, deadline)
+		wait, err := q.review(c, partitionName, deadline)
 		if err != nil {
 			return err
 		}
@@ -176,14 +176,14 @@ func (q *Queue) await(c *Call, laneName string, deadline time.Time) error {
 }
 
 // review returns how much longer c should wait before it is looked at again, or why it should not.
-func (q *Queue) review(c *Call, laneName string, deadline time.Time) (time.Duration, error) {
+func (q *Queue) review(c *Call, partitionName string, deadline time.Time) (time.Duration, error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	timeout := c.Request.Timeout
-	defer q.unblock(laneName, timeout)
+	defer q.unblock(partitionName, timeout)
 
 	overloaded := q.clock.overloaded()
-	untilSilent, untilOvertaken := q.node.untilSilent(c, q.clock.now(), overloaded), q.node.untilOvertaken(c.flight, timeout, overloaded)
+	untilSilent, untilOvertaken := q.node.untilSilent(c, q.clock.now(), overloaded), q.node.untilOvertaken(c.batch, timeout, overloaded)
 	left := time.Until(deadline)
 	switch {
 	case untilSilent < 0:
@@ -194,7 +194,7 @@ func (q *Queue) review(c *Call, laneName string, deadline time.Time) (time.Durat
 	case left > 0:
 		wait := min(untilSilent, untilOvertaken, q.node.untilAnyIsSilent(timeout, q.clock.now()))
 		return min(max(wait, tickFor(timeout)/2), left), nil
-	case c.Request.MaxWait > timeout || q.contended(laneName):
+	case c.Request.MaxWait > timeout || q.contended(partitionName):
 		return 0, fault.ErrBusy
 	default: // the caller asked for a plain deadline
 		q.node.silent = true
@@ -202,9 +202,9 @@ func (q *Queue) review(c *Call, laneName string, deadline time.Time) (time.Durat
 	}
 }
 
-func (q *Queue) contended(laneName string) bool {
-	l := q.lanes[laneName]
-	return l != nil && slices.ContainsFunc(l.flights, func(f *Flight) bool { return f.contended })
+func (q *Queue) contended(partitionName string) bool {
+	p := q.partitions[partitionName]
+	return p != nil && slices.ContainsFunc(p.batches, func(b *Batch) bool { return b.contended })
 }
 
 func noAnswer(timeout time.Duration) error {
