@@ -199,3 +199,15 @@ func TestAWindowThatKeepsChangingIsWarnedOf(t *testing.T) {
 	assert.Equal(t, map[int]int{200: 100, 429: 100}, tally(a, 200))
 	assert.Equal(t, 1, a.rig.logged("too many windows"))
 }
+
+func TestAReadEndsAnOutageThatIsNoLongerProbed(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{}, perMinute(100))
+		a.cut()
+		time.Sleep(10 * time.Minute)
+		a.store.fail(nil)
+		time.Sleep(time.Hour)
+		used(t, a.Rule, alice)
+		assert.Equal(t, []ratelimit.Node{{Name: "memory"}}, a.rig.Nodes())
+	})
+}

@@ -3,9 +3,11 @@ package ratelimit_test
 import (
 	"log/slog"
 	"math/rand/v2"
+	"net/http"
 	"runtime"
 	"strconv"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -310,12 +312,143 @@ func TestABucketGainsNothingFromOutages(t *testing.T) {
 
 func TestASettleThatNeverLeftCanBeTriedAgain(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
+		a := newSharedRule(ratelimit.Config{Outage: ratelimit.OutageRefuse()}, ratelimit.Allow(hourly))
 		d := take(t, a.Rule, 10)
 		a.cut()
 		require.ErrorIs(t, d.Settle(t.Context(), 70), store.ErrNotApplied)
 		a.mend()
 		require.NoError(t, d.Settle(t.Context(), 70))
 		assert.Equal(t, []int{70}, used(t, a.Rule, alice))
+	})
+}
+
+func TestAnOutageOverMidnight(t *testing.T) {
+	for _, day := range []ratelimit.Limit{ratelimit.PerDay(100).In(time.UTC), ratelimit.PerDay(100).Aligned(), ratelimit.PerMinute(100).Fixed()} {
+		bubble(t, func(t *testing.T) {
+			time.Sleep(time.Until(time.Now().Truncate(24 * time.Hour).Add(24*time.Hour - 30*time.Second)))
+			policy := ratelimit.Allow(day, ratelimit.PerHour(1000))
+			a := newSharedRule(ratelimit.Config{}, policy)
+			a.store.fail(fault.NotApplied(errDown))
+			take(t, a.Rule, 40)
+			take(t, a.Rule, 1)
+			time.Sleep(time.Minute)
+			take(t, a.Rule, 50)
+			a.mend()
+			assert.Equal(t, []int{50, 91}, used(t, a.elsewhere(policy), alice), day)
+		})
+	}
+}
+
+func TestASettlementInAnOutageIsWrittenBack(t *testing.T) {
+	for _, cost := range []int{900, 10, 0} {
+		bubble(t, func(t *testing.T) {
+			policy := ratelimit.Allow(ratelimit.PerHour(1000), ratelimit.PerMonth(5000))
+			a := newSharedRule(ratelimit.Config{}, policy)
+			d := take(t, a.Rule, 100)
+			a.cut()
+			require.NoError(t, d.Settle(t.Context(), cost))
+			_, err := a.Charge(t.Context(), alice, 5)
+			require.NoError(t, err)
+			time.Sleep(10 * time.Minute)
+			a.mend()
+			assert.Equal(t, []int{cost + 5, cost + 5}, used(t, a.elsewhere(policy), alice))
+			assert.Equal(t, cost+5+3, a.rig.summed()["api"], "with the three requests that opened the breaker")
+		})
+	}
+}
+
+func TestAnOutageBetweenTwoMountsCountsTheHigherCost(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
+		send(a.Cost(5).Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			a.cut()
+			a.Cost(10).Handler(okHandler).ServeHTTP(w, r)
+		})), as("alice"))
+		a.mend()
+		assert.Equal(t, []int{10}, used(t, a.elsewhere(ratelimit.Allow(hourly)), alice))
+	})
+}
+
+func TestAGroupIsCountedLocallyWhileItsCallIsOnItsWay(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{}, perMinute(3))
+		group := ratelimit.All(a.Rule, a.rig.Rule("other", byAccount, perMinute(100))).Handler(okHandler)
+		a.store.intercept(func(store.Request) error { time.Sleep(50 * time.Millisecond); return nil })
+		slow := make(chan int)
+		go func() { slow <- send(group, as("alice")).Code }()
+		synctest.Wait()
+		a.cut()
+		send(a, as("alice"))
+		assert.Equal(t, 200, <-slow)
+		assert.Equal(t, map[int]int{200: 1, 429: 2}, tally(a, 3, as("alice")))
+	})
+}
+
+// The instances come back 80 ms apart, as their probes are.
+func TestTheFirstInstanceBackKeepsToItsShare(t *testing.T) {
+	for name, policy := range map[string]ratelimit.Policy{"in flight": inFlight(9), "a rate": ratelimit.Allow(ratelimit.PerHour(9))} {
+		bubble(t, func(t *testing.T) {
+			fleet := instances(3, ratelimit.Config{Outage: ratelimit.OutageLocal(3)}, policy)
+			var admitted, lost atomic.Int64
+			var wg sync.WaitGroup
+			for i, one := range fleet {
+				one.link.fail(fault.NotApplied(errDown))
+				wg.Go(func() {
+					time.Sleep(time.Duration(i) * 80 * time.Millisecond)
+					for range 2000 {
+						if tryPermit(t, one.rule).Allowed {
+							admitted.Add(1)
+						}
+						time.Sleep(5 * time.Millisecond)
+					}
+					lost.Add(int64(len(one.seen(ratelimit.EventLeaseLost))))
+				})
+			}
+			time.Sleep(2 * time.Second)
+			for _, one := range fleet {
+				one.link.fail(nil)
+			}
+			wg.Wait()
+			assert.Equal(t, [2]int64{9, 0}, [2]int64{admitted.Load(), lost.Load()}, name)
+			assert.Equal(t, []int{9}, used(t, fleet[0].rule, alice), name)
+		})
+	}
+}
+
+func TestTheWholeLimitIsBackAfterARecovery(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{Outage: ratelimit.OutageLocal(3)}, ratelimit.Allow(ratelimit.PerHour(9)))
+		a.cut()
+		waiters := queue(t.Context(), a.Rule, ones(9)...)
+		a.store.fail(nil)
+		assert.Less(t, waiters()[8].at, 2500*time.Millisecond)
+	})
+}
+
+func TestADemotedCallersAlignedWindowEndsOnTimeInAnOutage(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		policy := ratelimit.Allow(ratelimit.PerMinute(10).Aligned()).Penalize(time.Second, ratelimit.Penalty{Strikes: 1, Duration: time.Second, Share: 0.5})
+		a := newSharedRule(ratelimit.Config{}, policy)
+		take(t, a.Rule, 6)
+		take(t, a.Rule, 5) // The room that comes when this demotion ends says nothing of the window's end.
+		a.cut()
+		time.Sleep(2 * time.Second)
+		require.True(t, take(t, a.Rule, 4).Allowed)
+		time.Sleep(time.Until(time.Now().Truncate(time.Minute).Add(time.Minute)))
+		assert.True(t, take(t, a.Rule, 7).Allowed)
+		a.mend()
+		assert.Equal(t, []int{7}, used(t, a.elsewhere(policy), alice))
+	})
+}
+
+func TestAResetThatFailsLosesNoRefund(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
+		d := take(t, a.Rule, 50)
+		a.cut()
+		require.NoError(t, d.Settle(t.Context(), 5))
+		require.Error(t, a.Reset(t.Context(), alice))
+		a.mend()
+		assert.Equal(t, []int{5}, used(t, a.Rule, alice))
 	})
 }

@@ -1,13 +1,15 @@
 package ratelimit
 
 import (
+	"context"
+	"fmt"
 	"math"
 	"net/http"
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -17,7 +19,7 @@ type Reason string
 // The reasons. The last three are answered with 503, and the others with 429.
 const (
 	ReasonLimit      Reason = "limit_exceeded"
-	ReasonInFlight   Reason = "too_many_in_flight" // every place of an InFlight limit is held
+	ReasonInFlight   Reason = "too_many_in_flight" // every permit of an InFlight limit is held
 	ReasonCost       Reason = "cost_exceeds_limit" // waiting will not help
 	ReasonBlocked    Reason = "blocked"            // by a penalty for the first excess
 	ReasonBanned     Reason = "banned"             // by a penalty for several strikes, or by Rule.Ban
@@ -25,14 +27,14 @@ const (
 	ReasonFailedAuth Reason = "failed_auth"        // the address is over Config.FailedAuth
 
 	ReasonUnavailable Reason = "unavailable" // the store or a verifier is down
-	ReasonContended   Reason = "contended"   // the record, the gate or this process was too busy to decide in time
+	ReasonContended   Reason = "contended"   // the record, the auth throttle or this process was too busy to decide in time
 	ReasonCanceled    Reason = "canceled"    // the request ended before it was decided
 )
 
 var reasons = [...]Reason{
-	decide.OverLimit: ReasonLimit, decide.InFlight: ReasonInFlight, decide.TooCostly: ReasonCost,
-	decide.Blocked: ReasonBlocked, decide.Banned: ReasonBanned, decide.Demoted: ReasonDemoted,
-	decide.Unavailable: ReasonUnavailable, decide.Contended: ReasonContended, decide.Canceled: ReasonCanceled,
+	call.OverLimit: ReasonLimit, call.InFlight: ReasonInFlight, call.TooCostly: ReasonCost,
+	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted,
+	call.Unavailable: ReasonUnavailable, call.Contended: ReasonContended, call.Canceled: ReasonCanceled,
 }
 
 func (r Reason) undecided() bool {
@@ -82,7 +84,7 @@ type Decision struct {
 	BannedUntil  time.Time // zero without a ban or block; in the year 9999 if permanent
 	DemotedUntil time.Time // likewise
 
-	charge *nest.Charge // nil if there is nothing to settle
+	charge *scope.Charge // nil if there is nothing to settle
 }
 
 // Usage is a caller's use of one limit.
@@ -105,40 +107,40 @@ func (d Decision) Status() int {
 
 var endOfTime = time.Date(9999, time.December, 31, 0, 0, 0, 0, time.UTC)
 
-// after returns the time at which a span in o ends.
-func after(o *decide.Outcome, span time.Duration) time.Time {
+// after returns the time at which a span in m ends.
+func after(m *call.Member, span time.Duration) time.Time {
 	if span == Forever {
 		return endOfTime
 	}
-	return o.Now.Add(span)
+	return m.Now().Add(span)
 }
 
 func toInt(n int64) int { return int(min(n, math.MaxInt)) }
 
 // decisionAbout returns a decision that only says whom it is about.
-func decisionAbout(key *store.Key, policy *decide.Policy) Decision {
+func decisionAbout(key *store.Key, policy *call.Policy) Decision {
 	name, _, shadow := strings.Cut(key.Rule, "~") // a shadow variant's record, or a trial's
 	return Decision{Rule: name, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Shadow: shadow}
 }
 
 // newDecision spells out an outcome. That is done only if someone asks, to keep it off every request.
-func newDecision(o *decide.Outcome, charge *nest.Charge) Decision {
-	d, s := decisionAbout(&o.Key, o.Policy), o.Standing()
-	d.Cost, d.Allowed, d.Reason, d.Degraded = toInt(o.Cost), !o.Refused() || d.Shadow, reasons[o.Reason], o.Degraded
-	d.Strikes, d.Waited, d.charge = s.Strikes, o.Waited(), charge
+func newDecision(m *call.Member, charge *scope.Charge) Decision {
+	d, s := decisionAbout(&m.Key, m.Policy), m.Standing()
+	d.Cost, d.Allowed, d.Reason, d.Degraded = toInt(m.Cost), !m.Refused() || d.Shadow, reasons[m.Reason], m.Degraded
+	d.Strikes, d.Waited, d.charge = s.Strikes, m.Waited(), charge
 	if s.Ban > 0 {
-		d.BannedUntil = after(o, s.Ban)
+		d.BannedUntil = after(m, s.Ban)
 	}
 	if s.Demotion > 0 {
-		d.DemotedUntil = after(o, s.Demotion)
+		d.DemotedUntil = after(m, s.Demotion)
 	}
-	for i := range o.Usage {
-		u := &o.Usage[i]
+	for i := range m.Usage {
+		u := &m.Usage[i]
 		d.Limits = append(d.Limits, Usage{
-			Limit: Limit{limit: o.Limits()[i]}, Capacity: toInt(u.Capacity), Used: toInt(u.Used), Remaining: toInt(o.Remaining(u)), Reset: after(o, u.Reset), Granted: toInt(u.Granted),
+			Limit: limitOf(m.Limits()[i]), Capacity: toInt(u.Capacity), Used: toInt(u.Used), Remaining: toInt(m.Remaining(u)), Reset: after(m, u.Reset), Granted: toInt(u.Granted),
 		})
 	}
-	d.setFigures(figuresOf(o, o.Refused()))
+	d.setFigures(figuresOf(m, m.Refused()))
 	return d
 }
 
@@ -146,18 +148,119 @@ func (d *Decision) setFigures(f figures) {
 	d.Limit, d.Remaining, d.Reset, d.RetryAfter = toInt(f.limit), toInt(f.remaining), f.reset, f.retryAfter
 }
 
-// decision is newDecision for an outcome that may be the gate's.
-func (r *Rule) decision(o *decide.Outcome, charge *nest.Charge) Decision {
-	d := newDecision(o, charge)
-	d.Reason = r.reason(o)
+// decision is newDecision for an outcome that may be the auth throttle's.
+func (r *Rule) decision(m *call.Member, charge *scope.Charge) Decision {
+	d := newDecision(m, charge)
+	d.Reason = r.reason(m)
 	return d
 }
 
-// reason gives the gate's limit a reason of its own.
-func (r *Rule) reason(o *decide.Outcome) Reason {
-	reason := reasons[o.Reason]
-	if r.gate != nil && (reason == ReasonLimit || reason == ReasonCost || reason == ReasonDemoted) {
+// reason gives the auth throttle's limit a reason of its own.
+func (r *Rule) reason(m *call.Member) Reason {
+	reason := reasons[m.Reason]
+	if r.throttle != nil && (reason == ReasonLimit || reason == ReasonCost || reason == ReasonDemoted) {
 		return ReasonFailedAuth
 	}
 	return reason
+}
+
+// A GroupDecision is a group's answer to a request.
+type GroupDecision struct {
+	Allowed    bool
+	Reason     Reason        // of the refusal with the longest wait
+	RetryAfter time.Duration // that wait, or Forever
+	Waited     time.Duration // how long the request was held back
+
+	// Rules has each rule's decision, in the order given to [All]. One that had
+	// room is Allowed even if the request is not, and was then not charged.
+	Rules []Decision
+}
+
+// DecisionFrom returns the decision that the request's headers show: of the
+// enforced rules it has passed, the one with the fewest requests left. It
+// reports false if there was none.
+func DecisionFrom(ctx context.Context) (Decision, bool) {
+	if c := scope.From(ctx).Tightest(); c != nil {
+		return newDecision(c.Member(), c), true
+	}
+	return Decision{}, false
+}
+
+// Decision returns this rule's decision on the request with this context. If
+// the rule skipped the request or is not mounted, the decision allows it and
+// has nothing to settle.
+func (r *Rule) Decision(ctx context.Context) Decision {
+	if c := scope.From(ctx).Find(&r.limiter.charges, r.name, r.shadowName); c != nil {
+		return newDecision(c.Member(), c)
+	}
+	return Decision{Rule: r.name, Allowed: true}
+}
+
+// AccountFrom returns the account that a rule or [Limiter.RequireAccount] has
+// found for the request with this context, or "".
+func AccountFrom(ctx context.Context) string { return scope.From(ctx).Account() }
+
+// Detach returns a context for sub-requests that are each to be counted, as in a
+// batch endpoint. With the request's own context they are part of that request,
+// and a rule that has charged it does not charge them.
+//
+// The new context keeps ctx's values, deadline and account. The request gives up
+// any permit that it holds under [Limiter.FailedAuth].
+func Detach(ctx context.Context) context.Context { return scope.Detach(ctx) }
+
+// Settle replaces the decision's cost, which was an estimate, with the real one.
+//
+// A lower cost gives back the difference from this charge alone: nothing once
+// the charge has expired or the key was reset. A higher one charges the
+// difference now, even into debt, and later requests wait until that clears.
+//
+// Only the first Settle or Refund of a charge has any effect. It works after
+// ctx is cancelled, so a client cannot dodge its cost by leaving.
+//
+// In an outage under [OutageLocal], the change is written back with the rest of the
+// usage. An error means that the store failed, and also goes to the observer.
+// If it wraps [store.ErrNotApplied], the call can be tried again.
+func (d Decision) Settle(ctx context.Context, cost int) error {
+	if cost < 0 {
+		return fmt.Errorf("ratelimit: rule %q: cannot settle at a negative cost, %d", d.Rule, cost)
+	}
+	if d.charge == nil {
+		return nil
+	}
+	return inRule(d.Rule, d.charge.Settle(ctx, min(int64(cost), store.MaxCount)))
+}
+
+// Refund is Settle at no cost, as for a login that succeeded.
+func (d Decision) Refund(ctx context.Context) error { return d.Settle(ctx, 0) }
+
+// Release gives up the decision's permit. Its cost stays charged.
+// Without a permit, or a second time, it does nothing. A handler needs it only to
+// give up its permit early.
+//
+// If the store fails, the observer hears of it, and the release is tried again
+// in the background until the lease has ended.
+func (d Decision) Release() {
+	if d.charge != nil {
+		d.charge.Release(context.Background())
+	}
+}
+
+// Release is [Decision.Release] for each rule.
+func (d GroupDecision) Release() {
+	for _, rule := range d.Rules {
+		rule.Release()
+	}
+}
+
+// Lost returns a channel that is closed if the decision's permit is lost: its
+// lease ran out, as in a long pause or an outage, and others have filled the limit.
+// Under [OutageRefuse] it is also closed when the lease is about to run out unrenewed.
+// Work that must never be over the limit should stop then.
+//
+// Without a permit, the channel is nil.
+func (d Decision) Lost() <-chan struct{} {
+	if d.charge == nil || d.Shadow || d.charge.First.Permit == nil {
+		return nil
+	}
+	return d.charge.First.Permit.Lost
 }

@@ -3,13 +3,15 @@ package ratelimit
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -42,7 +44,7 @@ const (
 	// EventReset is a call to [Rule.Reset]. The key's usage is zero after it.
 	EventReset EventKind = "reset"
 
-	// EventLeaseLost is a place in flight whose lease ran out while it was held,
+	// EventLeaseLost is a permit whose lease ran out while it was held,
 	// as in an outage, and that found no room when it was next renewed.
 	EventLeaseLost EventKind = "lease_lost"
 )
@@ -86,43 +88,43 @@ func (l *Limiter) observe(ctx context.Context, e Event) {
 	}
 }
 
-// report sends out a decision, and any penalty in it.
-func (r *Rule) report(ctx context.Context, o *decide.Outcome, charge *nest.Charge) {
+// report sends out a decision, and any penalty in it. It does nothing if m is nil.
+func (r *Rule) report(ctx context.Context, m *call.Member, charge *scope.Charge) {
+	if m == nil {
+		return
+	}
 	if r.limiter.observed() {
-		r.limiter.observe(ctx, Event{Kind: EventDecision, Decision: r.decision(o, charge), Units: toInt(o.Units()), Latency: o.Latency, Err: o.Err()})
+		r.limiter.observe(ctx, Event{Kind: EventDecision, Decision: r.decision(m, charge), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()})
 	}
-	if o.Penalized {
-		r.reportPenalty(ctx, o)
+	if m.Penalized {
+		r.reportPenalty(ctx, m)
 	}
-	if trial := o.Trial(); trial != nil {
-		r.report(ctx, trial, nil)
+	r.report(ctx, m.Trial, nil)
+}
+
+func (r *Rule) reportCall(ctx context.Context, kind EventKind, m *call.Member) {
+	for ; m != nil; m = m.Trial {
+		r.limiter.observe(ctx, Event{Kind: kind, Decision: r.decision(m, nil), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()})
 	}
 }
 
-func (r *Rule) reportCall(ctx context.Context, kind EventKind, o *decide.Outcome, units int64) {
-	r.limiter.observe(ctx, Event{Kind: kind, Decision: r.decision(o, nil), Units: toInt(units), Latency: o.Latency, Err: o.Err()})
-	if trial := o.Trial(); trial != nil {
-		r.reportCall(ctx, kind, trial, trial.Units())
-	}
-}
-
-func (l *Limiter) reportLeaseLost(ctx context.Context, key *store.Key, policy *decide.Policy) {
+func (l *Limiter) reportLeaseLost(ctx context.Context, key *store.Key, policy *call.Policy) {
 	d := decisionAbout(key, policy)
 	l.observe(ctx, Event{Kind: EventLeaseLost, Decision: d})
 	if !d.Shadow {
-		l.warn(d.Rule, "a request has lost its place in flight, and goes on without one", nil)
+		l.warn(d.Rule, "a request has lost its permit, and goes on without one", nil)
 	}
 }
 
-func (l *Limiter) reportAdjustment(ctx context.Context, charge *decide.Outcome, units int64) {
+func (l *Limiter) reportSettlement(ctx context.Context, charge *call.Member, units int64) {
 	d := decisionAbout(&charge.Key, charge.Policy)
 	d.Cost, d.Degraded = toInt(charge.Units()+units), charge.Degraded
 	l.observe(ctx, Event{Kind: EventSettle, Decision: d, Units: toInt(units)})
 }
 
-func (r *Rule) reportPenalty(ctx context.Context, o *decide.Outcome) {
-	d := r.decision(o, nil)
-	r.limiter.observe(ctx, Event{Kind: EventPenalty, Decision: d, Latency: o.Latency})
+func (r *Rule) reportPenalty(ctx context.Context, m *call.Member) {
+	d := r.decision(m, nil)
+	r.limiter.observe(ctx, Event{Kind: EventPenalty, Decision: d, Latency: m.Latency})
 	if d.Shadow {
 		return
 	}
@@ -134,17 +136,18 @@ func (r *Rule) reportPenalty(ctx context.Context, o *decide.Outcome) {
 		"penalty", string(d.Reason), "until", until, "strikes", d.Strikes)
 }
 
-func (l *Limiter) reportTrouble(ctx context.Context, t decide.Trouble) {
-	d := decisionAbout(&t.Key, t.Policy)
-	l.observe(ctx, Event{Kind: EventStoreError, Decision: d, Latency: t.Latency, Err: t.Err})
-	if !t.Outage { // which has its own two lines in the log
-		l.warn(d.Rule, "the store has trouble with a record", t.Err)
+func (l *Limiter) reportTrouble(ctx context.Context, m *call.Member, err error) {
+	d := decisionAbout(&m.Key, m.Policy)
+	l.observe(ctx, Event{Kind: EventStoreError, Decision: d, Latency: m.Latency, Err: err})
+	// An outage has its own two lines in the log.
+	if m.Answered() || !fault.Outage(err) || errors.Is(err, fault.ErrMisconfigured) {
+		l.warn(d.Rule, "the store has trouble with a record", err)
 	}
 }
 
 // lookupFailed reports err. It logs the warning instead of err, if there is one.
 func (r *Rule) lookupFailed(ctx context.Context, key Key, err error, warning string) {
-	if decide.Cancelled(ctx) != nil {
+	if call.Cancelled(ctx) != nil {
 		return
 	}
 	r.limiter.observe(ctx, Event{Kind: EventLookupError, Decision: Decision{Rule: r.name, Key: key, Shadow: r.shadow}, Err: err})

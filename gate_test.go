@@ -19,14 +19,14 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// An api is a rule behind authentication behind the gate.
+// An api is a rule behind authentication behind the auth throttle.
 type api struct {
 	http.Handler
 	*rig
 	accounts
 }
 
-// eachAPI runs f for each way to put authentication behind the gate.
+// eachAPI runs f for each way to put authentication behind the auth throttle.
 func eachAPI(t *testing.T, f func(t *testing.T, open func(store.Store) *api)) {
 	for name, build := range map[string]func(a *api) http.Handler{
 		"verifier": func(a *api) http.Handler {
@@ -122,14 +122,14 @@ func TestParallelGuessesOvershootLittle(t *testing.T) {
 	})
 }
 
-func TestGatePlaces(t *testing.T) {
+func TestGatePermits(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		l := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(5), MaxVerifications: 1})
 		slow := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Minute) })
 
 		start, h := time.Now(), l.FailedAuth().Handler(l.Rule("api", byAccount, perMinute(100)).Handler(slow))
 		atOnce(10, func(int) *httptest.ResponseRecorder { return send(h, as("alice")) })
-		assert.Equal(t, time.Minute, time.Since(start), "a request gives up its place once it has an account")
+		assert.Equal(t, time.Minute, time.Since(start), "a request gives up its permit once it has an account")
 
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()
@@ -138,7 +138,7 @@ func TestGatePlaces(t *testing.T) {
 		assert.Panics(t, func() {
 			send(l.FailedAuth().Handler(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { panic("x") })))
 		})
-		assert.Equal(t, 200, send(l.FailedAuth().Handler(okHandler)).Code, "no place was lost")
+		assert.Equal(t, 200, send(l.FailedAuth().Handler(okHandler)).Code, "no permit was lost")
 	})
 }
 
@@ -215,7 +215,7 @@ func TestGateForgetsIdleAddresses(t *testing.T) {
 	runtime.KeepAlive(h)
 }
 
-func TestAPanickingObserverCostsNoPlace(t *testing.T) {
+func TestAPanickingObserverCostsNoPermit(t *testing.T) {
 	for _, panicsOn := range []ratelimit.EventKind{ratelimit.EventDecision, ratelimit.EventStoreError} {
 		bubble(t, func(t *testing.T) {
 			s, panics := newRemote(), false
@@ -342,4 +342,20 @@ func TestARepeatedWrongCredentialCountsOnce(t *testing.T) {
 		tally(l.FailedAuth().Handler(status(401)), 3)
 		assert.Equal(t, 3, failures(t, l), "the application's own credential may be in the body, so each attempt counts")
 	})
+}
+
+func TestFailedAuthTakesOnlyRates(t *testing.T) {
+	l := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(5)})
+	ofCaller := func(context.Context, ratelimit.Key) (ratelimit.Policy, error) { return inFlight(1), nil }
+	for _, policies := range []ratelimit.PolicySource{
+		inFlight(1),
+		ratelimit.PerKey{Of: ofCaller, Default: inFlight(1)},
+		ratelimit.Tiers{Of: tierByName, Default: "a", Policies: map[string]ratelimit.Policy{"a": perMinute(1), "b": inFlight(1)}},
+	} {
+		require.ErrorContains(t, l.FailedAuth().SetPolicy(policies), "has to be a rate")
+	}
+
+	require.NoError(t, l.FailedAuth().SetPolicy(ratelimit.PerKey{Of: ofCaller, Default: perMinute(3)}))
+	assert.Equal(t, map[int]int{401: 3, 429: 47}, tally(l.FailedAuth().Handler(status(401)), 50), "the default applies")
+	assert.NotEmpty(t, l.seen(ratelimit.EventLookupError))
 }

@@ -4,15 +4,19 @@ import (
 	"net/http"
 	"slices"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// A Group is several rules that make one decision. See [All].
+// A Group is several rules that make one decision. See [All]. A rule by itself decides as a group of one.
 type Group struct {
 	limiter *Limiter
 	rules   []*Rule
+	delays  bool // one of them has a Delay
+}
+
+func newGroup(l *Limiter, rules ...*Rule) *Group {
+	return &Group{l, rules, slices.ContainsFunc(rules, func(r *Rule) bool { return r.delay > 0 })}
 }
 
 // All returns a group that admits a request only if all the rules do. If one
@@ -30,117 +34,37 @@ func All(rules ...*Rule) *Group {
 	for i, r := range rules {
 		must(r != nil, "All: rule %d is nil", i+1)
 		must(r.limiter == rules[0].limiter, "All: rules %q and %q are of different limiters", rules[0].name, r.name)
-		must(r.gate == nil, "All: the FailedAuth rule cannot be in a group; mount it in front")
+		must(r.throttle == nil, "All: the FailedAuth rule cannot be in a group; mount it in front")
 		must(!slices.ContainsFunc(rules[:i], func(other *Rule) bool { return other.quota == r.quota && other.shadow == r.shadow }),
 			"All: rule %q is there twice", r.name)
 	}
-	return &Group{limiter: rules[0].limiter, rules: slices.Clone(rules)}
+	return newGroup(rules[0].limiter, slices.Clone(rules)...)
 }
 
-// Handler is the middleware, as [Rule.Handler] is for one rule. Handlers get
-// each rule's decision from [Rule.Decision].
-func (g *Group) Handler(next http.Handler) http.Handler {
-	must(next != nil, "All: the handler is nil")
-	router, _ := next.(*http.ServeMux)
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		v := g.newVisit(req)
-		defer v.Done()
-		v.refusal = g.check(v, w.Header(), router)
-		v.serve(w, next)
-	})
-}
+// A ruleSet has a bit for each of a group's rules.
+type ruleSet uint8
 
-// Check is [Group.Handler] without the wrapping, as [Rule.Check] is for one rule.
-func (g *Group) Check(h http.Header, req *http.Request) *Visit {
-	return g.newVisit(req).start(func(v *Visit) *refusal { return g.check(v, h, nil) })
-}
+func (s ruleSet) has(i int) bool { return s&(1<<i) != 0 }
+func (s *ruleSet) remove(i int)  { *s &^= 1 << i }
 
-// A member is a rule of a group, at one request.
-type member struct {
-	rule  *Rule
-	mount nest.Mount
-}
-
-// newVisit opens a mount for each rule that does not skip the request. The
-// visit's own mount lies inside them all, so they are to it what outer rules are.
-func (g *Group) newVisit(req *http.Request) *Visit {
-	var room [store.MaxMembers]*Rule
-	rules := slices.DeleteFunc(append(room[:0], g.rules...), func(r *Rule) bool { return r.skips(req) })
-	members, ctx := make([]member, len(rules)), req.Context()
-	for i, r := range rules {
-		members[i].rule = r
-		members[i].mount.Open(ctx)
-		ctx = &members[i].mount
-	}
-	v := newVisit(ctx, g.limiter.noRule, req)
-	v.members = &members
-	return v
-}
-
-// check is [Rule.check] for a group.
-func (g *Group) check(v *Visit, h http.Header, router *http.ServeMux) *refusal {
-	var shadows []nest.Member
-	enforced := make([]nest.Member, 0, len(*v.members))
-	for i := range *v.members {
-		m := &(*v.members)[i]
-		r, c := m.rule, caller{m.rule, &v.request, &v.mount}
-		who := identify(c, r.source)
-		switch {
-		case who.barred != nil && !r.shadow:
-			return refuse(c, h, g.limiter.failedAuth, who.barred)
-		case who.anonymous && r.skipAnonymous:
-			continue
-		}
-		claim := nest.Member{Mount: &m.mount, Claim: r.claim(c, h, who, router)}
-		if r.shadow {
-			shadows = append(shadows, claim)
-		} else {
-			enforced = append(enforced, claim)
+// applying returns the rules that do not skip req.
+func (g *Group) applying(req *http.Request) (rules ruleSet) {
+	for i, r := range g.rules {
+		if !r.skips(req) {
+			rules |= 1 << i
 		}
 	}
-
-	nest.TakeAll(&v.mount, g.limiter.decider, enforced)
-	if refusal := g.answer(v, h, enforced); refusal != nil {
-		return refusal
-	}
-	for _, s := range shadows {
-		if asked := s.Mount.Take(g.limiter.decider, &s.Claim); asked != nil {
-			g.ruleOf(&asked.Key).report(&v.mount, asked, s.Mount.Charge())
-		}
-	}
-	return nil
+	return rules
 }
 
-// answer reports the outcomes and sets the headers. It returns the refusal with the longest wait, if there is one.
-func (g *Group) answer(v *Visit, h http.Header, members []nest.Member) *refusal {
-	var longest *decide.Outcome
-	for _, m := range members {
-		longest = longerRefusal(longest, m.Asked)
-	}
-	for i, m := range members {
-		charge := m.Mount.Charge()
-		r := g.ruleOf(&m.Claim.Key)
-		// A rule that had room for a request that another refused has decided nothing.
-		if m.Asked != nil && (longest == nil || m.Asked.Refused()) {
-			r.report(&v.mount, m.Asked, charge)
-		}
-		r.showOwnHeaders(h, charge.Outcome())
-		if longest == nil && i == len(members)-1 {
-			g.limiter.showQuota(h, &v.headerText, v.mount.Tightest(), charge.Outcome())
-		} else if longest == nil || charge.Outcome().Refused() {
-			g.limiter.setOptional(h, charge.Outcome())
-		}
-	}
-	if longest == nil {
-		return nil
-	}
-	r := g.ruleOf(&longest.Key)
-	return refuse(caller{r, &v.request, &v.mount}, h, r, longest)
+// ruleOf returns the rule that keeps a record.
+func (g *Group) ruleOf(key *store.Key) *Rule {
+	return g.rules[slices.IndexFunc(g.rules, func(r *Rule) bool { return r.recordName() == key.Rule })]
 }
 
 // longerRefusal returns the one of a and b that is a refusal with the longer
 // wait, or nil. One that could not be decided gives way to one that was.
-func longerRefusal(a, b *decide.Outcome) *decide.Outcome {
+func longerRefusal(a, b *call.Member) *call.Member {
 	switch {
 	case b == nil || !b.Refused():
 		return a
@@ -151,10 +75,3 @@ func longerRefusal(a, b *decide.Outcome) *decide.Outcome {
 	}
 	return a
 }
-
-// indexOf returns the position of the rule that keeps a record.
-func (g *Group) indexOf(key *store.Key) int {
-	return slices.IndexFunc(g.rules, func(r *Rule) bool { return r.recordName() == key.Rule })
-}
-
-func (g *Group) ruleOf(key *store.Key) *Rule { return g.rules[g.indexOf(key)] }

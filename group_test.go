@@ -222,3 +222,44 @@ func TestAFailedVerifierIsNotAnonymous(t *testing.T) {
 	assert.Equal(t, map[int]int{200: 1, 429: 4}, tally(rule.Handler(okHandler), 5, basic("broken", "x")))
 	assert.Equal(t, 429, send(ratelimit.All(rule).Handler(okHandler), basic("broken", "x")).Code)
 }
+
+func TestAFloodAtASpentGroupDoesNotReachTheStore(t *testing.T) {
+	for _, together := range []bool{true, false} {
+		bubble(t, func(t *testing.T) {
+			s := newRemote()
+			l := newRig(ratelimit.Config{Store: map[bool]store.Store{true: s, false: struct{ store.Store }{s}}[together]})
+			user, org := l.Rule("user", byAccount, perMinute(1)), l.Rule("org", byOrg, perMinute(1000)).HeaderSuffix("Org")
+			h := ratelimit.All(user, org).Handler(okHandler)
+			tally(h, 2, as("alice"), ofAcme)
+			assert.Equal(t, 200, send(h, as("bob"), ofAcme).Code, "the refusal is not the organisation's")
+
+			s.calls.Store(0)
+			assert.Equal(t, map[int]int{429: 1000}, tally(h, 1000, as("alice"), ofAcme))
+			w := send(h, as("alice"), ofAcme)
+			assert.Equal(t, [3]string{"1", "0", "60"}, shown(w))
+			assert.Equal(t, "1000", w.Header().Get("X-RateLimit-Limit-Org"))
+			assert.Zero(t, s.calls.Load())
+
+			require.NoError(t, user.Reset(t.Context(), alice))
+			assert.Equal(t, 200, send(h, as("alice"), ofAcme).Code)
+		})
+	}
+}
+
+func TestAGroupThatLosesARaceKeepsNothing(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := newRemote()
+		l := newRig(ratelimit.Config{Store: struct{ store.Store }{s}})
+		user, org := l.Rule("user", byAccount, inFlight(1, ratelimit.PerMinute(2))), l.Rule("org", byOrg, perMinute(5))
+		s.intercept(func(req store.Request) error {
+			if req.Op == store.Take && req.Key.Rule == "org" {
+				_, _ = s.Store.Do(t.Context(), store.Request{Op: store.Charge, Key: req.Key, Limits: req.Limits, Cost: 5})
+			}
+			return nil
+		})
+		d, err := ratelimit.All(user, org).TryAcquire(t.Context(), alice, acme)
+		require.NoError(t, err)
+		assert.False(t, d.Allowed)
+		assert.Equal(t, []int{0, 0}, used(t, user, alice))
+	})
+}

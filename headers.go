@@ -7,8 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/scope"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 // Headers chooses the response headers. The zero value sends X-RateLimit-Limit,
@@ -62,19 +63,19 @@ type figures struct {
 }
 
 // figuresOf describes the limit with the least left, or for a refusal the one with the longest wait.
-func figuresOf(o *decide.Outcome, refused bool) (f figures) {
-	u := o.Tightest()
+func figuresOf(m *call.Member, refused bool) (f figures) {
+	u := m.Tightest()
 	if refused {
-		u, f.retryAfter = o.Slowest(), o.Wait()
+		u, f.retryAfter = m.Slowest(), m.Wait()
 	}
 	if u == nil {
 		return f
 	}
-	f.limit, f.remaining = u.Capacity, o.Remaining(u)
+	f.limit, f.remaining = u.Capacity, m.Remaining(u)
 	if refused && f.retryAfter != Forever {
-		f.reset = after(o, f.retryAfter)
+		f.reset = after(m, f.retryAfter)
 	} else {
-		f.reset = after(o, max(u.Reset, o.Standing().Ban))
+		f.reset = after(m, max(u.Reset, m.Standing().Ban))
 	}
 	return f
 }
@@ -82,19 +83,18 @@ func figuresOf(o *decide.Outcome, refused bool) (f figures) {
 // headerText is room for the values of the three X-RateLimit headers.
 type headerText [3]string
 
-// showQuota sets the headers of a request that has just been admitted with the given outcome.
-func (l *Limiter) showQuota(h http.Header, text *headerText, tightest *nest.Charge, admitted *decide.Outcome) {
-	if f := figuresOf(tightest.Outcome(), false); !tightest.NoHeaders && !f.reset.IsZero() {
+// showQuota sets the X-RateLimit headers of a request that has been admitted.
+func showQuota(h http.Header, text *headerText, tightest *scope.Charge) {
+	if f := figuresOf(tightest.Member(), false); !tightest.NoHeaders && !f.reset.IsZero() {
 		setXRateLimit(h, text, f)
 	}
-	l.setOptional(h, admitted)
 }
 
 // showRefusal sets the headers of a refusal, in place of those of outer rules.
 func (l *Limiter) showRefusal(h http.Header, r *refusal) {
 	r.cacheControl[0] = noStore
 	h[headerCacheControl] = r.cacheControl[:]
-	l.showOwnResponse(h, &r.headerText, r.figures, r.outcome)
+	l.showOwnResponse(h, &r.headerText, r.figures, r.member)
 	if r.figures.retryAfter != Forever && !l.config.Headers.NoRetryAfter {
 		r.retryAfter[0] = strconv.FormatInt(wholeSeconds(r.figures.retryAfter), 10)
 		h[headerRetryAfter] = r.retryAfter[:]
@@ -102,7 +102,7 @@ func (l *Limiter) showRefusal(h http.Header, r *refusal) {
 }
 
 // showOwnResponse sets the rate-limit headers of a response that the limiter writes itself.
-func (l *Limiter) showOwnResponse(h http.Header, text *headerText, f figures, o *decide.Outcome) {
+func (l *Limiter) showOwnResponse(h http.Header, text *headerText, f figures, m *call.Member) {
 	if f.reset.IsZero() || l.config.Headers.NoXRateLimit {
 		delete(h, headerLimit)
 		delete(h, headerRemaining)
@@ -110,7 +110,7 @@ func (l *Limiter) showOwnResponse(h http.Header, text *headerText, f figures, o 
 	} else {
 		setXRateLimit(h, text, f)
 	}
-	l.setOptional(h, o)
+	l.setOptional(h, m)
 }
 
 // setXRateLimit formats the three values into one string, to allocate once.
@@ -124,9 +124,9 @@ func setXRateLimit(h http.Header, text *headerText, f figures) {
 	h[headerLimit], h[headerRemaining], h[headerReset] = text[0:1:1], text[1:2:2], text[2:3:3]
 }
 
-func (l *Limiter) setOptional(h http.Header, o *decide.Outcome) {
+func (l *Limiter) setOptional(h http.Header, m *call.Member) {
 	if l.config.Headers.IETFDraft10 {
-		setIETF(h, o)
+		setIETF(h, m)
 	}
 	if l.exposed != "" {
 		expose(h, l.exposed)
@@ -148,3 +148,136 @@ func unixCeil(t time.Time) int64 {
 	}
 	return t.Unix()
 }
+
+// HeaderSuffix returns a variant that also sends its own figures, under names
+// such as X-RateLimit-Remaining-Tokens for the suffix "Tokens". It does so on
+// refusals too, whichever rule refuses. HeaderSuffix panics unless the suffix fits in a header's name.
+func (r *Rule) HeaderSuffix(suffix string) *Rule {
+	must(headerName.MatchString(suffix) && suffix[0] != '-', `rule %q: the header suffix %q is not a word such as "Tokens"`, r.name, suffix)
+	var names [3]string
+	for i, name := range [...]string{headerLimit, headerRemaining, headerReset} {
+		names[i] = http.CanonicalHeaderKey(name + "-" + suffix)
+	}
+	exposed := names[0] + ", " + names[1] + ", " + names[2]
+	return r.HeaderFunc(func(h http.Header, d Decision) {
+		if d.Reset.IsZero() {
+			return
+		}
+		for i, value := range [...]int64{int64(d.Limit), int64(d.Remaining), unixCeil(d.Reset)} {
+			h[names[i]] = []string{strconv.FormatInt(value, 10)}
+		}
+		if r.limiter.config.Headers.Expose {
+			expose(h, exposed)
+		}
+	})
+}
+
+// HeaderFunc returns a variant that also calls write with the response's headers
+// and its own decision, on refusals too. If a rule further in refuses, write is
+// called again with the charge given back, so it should use Set and not Add.
+func (r *Rule) HeaderFunc(write func(h http.Header, d Decision)) *Rule {
+	must(write != nil, "rule %q: HeaderFunc needs a function", r.name)
+	return r.with(func(m *options) { m.headerFuncs = append(slices.Clip(m.headerFuncs), write) })
+}
+
+func (r *Rule) showOwnHeaders(h http.Header, m *call.Member) {
+	if r.shadow {
+		return
+	}
+	for _, write := range r.headerFuncs {
+		write(h, r.decision(m, nil))
+	}
+}
+
+// onRefund returns what keeps the rule's own headers true after its charge is undone.
+func (r *Rule) onRefund(h http.Header) func(*scope.Charge) {
+	return func(c *scope.Charge) {
+		refunded := *c.Member()
+		refunded.Result = refunded.WithoutCharge()
+		r.showOwnHeaders(h, &refunded)
+	}
+}
+
+const (
+	headerRateLimit = "Ratelimit"
+	headerPolicy    = "Ratelimit-Policy"
+
+	maxFieldInteger = 999_999_999_999_999 // in a structured field
+)
+
+// policyName names one of a rule's limits, with no character that needs escaping.
+func policyName(rule string, l Limit, limits int) string {
+	if limits == 1 {
+		return rule
+	}
+	return rule + " " + l.spec.Shape()
+}
+
+// setIETF adds a line to each field for the rule, with an item for each limit.
+func setIETF(h http.Header, m *call.Member) {
+	dropIETF(h, m.Key.Rule)
+	var policies, states []string
+	refused := m.Refused()
+	for i := range m.Usage {
+		u, l := &m.Usage[i], limitOf(m.Limits()[i])
+		name := `"` + policyName(m.Key.Rule, l, len(m.Usage)) + `"`
+
+		policy := name + ";q=" + fieldInteger(u.Capacity)
+		if u.InFlight {
+			policy += `;qu="concurrent-requests"`
+		} else if seconds := quotaWindow(l.spec.Limit); seconds > 0 {
+			policy += ";w=" + fieldInteger(seconds)
+		}
+		policies = append(policies, policy)
+
+		// A refusal lists only what refused it, so no t is later than Retry-After.
+		wait := u.Reset
+		if refused {
+			if wait = max(m.WaitFor(u), m.Standing().Ban); wait == 0 {
+				continue
+			}
+		}
+		state := name + ";r=" + fieldInteger(m.Remaining(u))
+		if wait > 0 && wait != Forever {
+			state += ";t=" + fieldInteger(wholeSeconds(wait))
+		}
+		states = append(states, state)
+	}
+	if len(states) > 0 {
+		h.Add(headerPolicy, strings.Join(policies, ", "))
+		h.Add(headerRateLimit, strings.Join(states, ", "))
+	}
+}
+
+// dropIETF removes the rule's lines, and leaves those of others.
+func dropIETF(h http.Header, rule string) {
+	for _, field := range [...]string{headerRateLimit, headerPolicy} {
+		if lines := h[field]; lines != nil {
+			h[field] = slices.DeleteFunc(lines, func(line string) bool {
+				rest, ok := strings.CutPrefix(line, `"`+rule)
+				return ok && strings.IndexAny(rest, `" `) == 0
+			})
+		}
+	}
+}
+
+// quotaWindow returns the time in which l allows its capacity, or zero unless
+// that is whole seconds. For a bucket it is the time to refill.
+func quotaWindow(l store.Limit) (seconds int64) {
+	if l.Algorithm == store.Calendar && l.Window == store.Month {
+		return 0 // it has no one length
+	}
+	ms := l.Window.Milliseconds()
+	if l.Algorithm == store.Bucket && l.Count > 0 {
+		if ms *= l.Burst; ms%l.Count != 0 {
+			return 0
+		}
+		ms /= l.Count
+	}
+	if perSecond := time.Second.Milliseconds(); ms%perSecond == 0 {
+		return ms / perSecond
+	}
+	return 0
+}
+
+func fieldInteger(n int64) string { return strconv.FormatInt(min(n, maxFieldInteger), 10) }

@@ -47,8 +47,8 @@ func instances(n int, c ratelimit.Config, policy ratelimit.PolicySource) (all []
 	return all
 }
 
-// tryPlace asks for a place for alice, which is released when the test ends.
-func tryPlace(t *testing.T, rule *ratelimit.Rule) ratelimit.Decision {
+// tryPermit asks for a permit for alice, which is released when the test ends.
+func tryPermit(t *testing.T, rule *ratelimit.Rule) ratelimit.Decision {
 	t.Helper()
 	d, err := rule.TryAcquire(t.Context(), alice, 1)
 	require.NoError(t, err)
@@ -122,7 +122,7 @@ func TestRefusalInFlight(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		policy := inFlight(1, ratelimit.PerMinute(10)).Penalize(time.Minute, ratelimit.Penalty{Strikes: 1, Duration: time.Hour})
 		fleet := instances(2, ratelimit.Config{}, policy)
-		first := tryPlace(t, fleet[0].rule)
+		first := tryPermit(t, fleet[0].rule)
 		h := fleet[1].rule.Handler(okHandler)
 
 		w := send(h, as("alice"))
@@ -138,22 +138,22 @@ func TestRefusalInFlight(t *testing.T) {
 	})
 }
 
-func TestPlaceIsReleasedUnderAPolicyWithoutTheLimit(t *testing.T) {
+func TestPermitIsReleasedUnderAPolicyWithoutTheLimit(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		rule := instances(1, ratelimit.Config{}, inFlight(1))[0].rule
-		d := tryPlace(t, rule)
+		d := tryPermit(t, rule)
 		require.NoError(t, rule.SetPolicy(ratelimit.Unlimited()))
 		time.Sleep(10 * lease)
 		require.NoError(t, rule.SetPolicy(inFlight(1)))
-		assert.False(t, tryPlace(t, rule).Allowed)
+		assert.False(t, tryPermit(t, rule).Allowed)
 		require.NoError(t, rule.SetPolicy(perMinute(5)))
 		d.Release()
 		require.NoError(t, rule.SetPolicy(inFlight(1)))
-		assert.True(t, tryPlace(t, rule).Allowed)
+		assert.True(t, tryPermit(t, rule).Allowed)
 	})
 }
 
-func TestHijackedConnectionKeepsItsPlace(t *testing.T) {
+func TestHijackedConnectionKeepsItsPermit(t *testing.T) {
 	rule := ratelimit.New(ratelimit.Config{}).Rule("sockets", byAccount, inFlight(1))
 	conns, returned := make(chan net.Conn, 1), make(chan struct{}, 1)
 	h := rule.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -192,20 +192,20 @@ func TestHijackedConnectionKeepsItsPlace(t *testing.T) {
 	assert.Eventually(t, func() bool { runtime.GC(); return used(t, rule, alice)[0] == 0 }, time.Minute, time.Millisecond, "dropped without a Close")
 }
 
-func TestPlacesOfAnInstanceThatIsCutOff(t *testing.T) {
+func TestPermitsOfAnInstanceThatIsCutOff(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		fleet := instances(2, ratelimit.Config{}, inFlight(2))
-		kept, lost := tryPlace(t, fleet[0].rule), tryPlace(t, fleet[0].rule)
+		kept, lost := tryPermit(t, fleet[0].rule), tryPermit(t, fleet[0].rule)
 		time.Sleep(10 * lease)
 		fleet[0].link.fail(errDown)
-		assert.False(t, tryPlace(t, fleet[1].rule).Allowed)
+		assert.False(t, tryPermit(t, fleet[1].rule).Allowed)
 		time.Sleep(lease)
-		other := tryPlace(t, fleet[1].rule)
-		assert.True(t, other.Allowed, "the places are back within a lease")
+		other := tryPermit(t, fleet[1].rule)
+		assert.True(t, other.Allowed, "the permits are back within a lease")
 
 		fleet[0].link.fail(nil)
 		time.Sleep(5 * lease)
-		assert.Equal(t, []bool{false, true}, []bool{isLost(kept), isLost(lost)}, "the older takes the one free place")
+		assert.Equal(t, []bool{false, true}, []bool{isLost(kept), isLost(lost)}, "the older takes the one free permit")
 		assert.Len(t, fleet[0].seen(ratelimit.EventLeaseLost), 1)
 		assert.Equal(t, []int{2}, used(t, fleet[1].rule, alice))
 
@@ -218,7 +218,7 @@ func TestPlacesOfAnInstanceThatIsCutOff(t *testing.T) {
 func TestInFlightInAnOutage(t *testing.T) {
 	for name, c := range map[string]struct {
 		mode     ratelimit.OutageMode
-		admitted int // of 10, with 1 of 6 places held from before
+		admitted int // of 10, with 1 of 6 permits held from before
 		lost     int
 	}{
 		"local":       {ratelimit.OutageLocal(1), 5, 0},
@@ -230,7 +230,7 @@ func TestInFlightInAnOutage(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				fleet := instances(2, ratelimit.Config{Outage: c.mode}, inFlight(6))
-				tryPlace(t, fleet[0].rule)
+				tryPermit(t, fleet[0].rule)
 				fleet[0].link.fail(errDown)
 				var running gauge
 				end := make(chan struct{})
@@ -261,7 +261,7 @@ func TestInFlightInAnOutage(t *testing.T) {
 func TestFailedReleaseIsTriedAgain(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		fleet := instances(2, ratelimit.Config{}, ratelimit.Allow(ratelimit.InFlight(1).Lease(time.Hour)))
-		d := tryPlace(t, fleet[0].rule)
+		d := tryPermit(t, fleet[0].rule)
 		fleet[0].link.fail(errDown)
 		d.Release()
 		fleet[0].link.fail(nil)
@@ -275,19 +275,19 @@ type lostReplies struct{ *remote }
 
 func (s lostReplies) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	res, err := s.remote.Do(ctx, req)
-	if req.Op == store.Take {
+	if req.Op == store.Take || req.Op == store.TakeAll {
 		return store.Result{}, errors.Join(err, io.ErrUnexpectedEOF)
 	}
 	return res, err
 }
 
-func TestPlaceWhoseReplyIsLost(t *testing.T) {
+func TestPermitWhoseReplyIsLost(t *testing.T) {
 	for _, mode := range []ratelimit.OutageMode{ratelimit.OutageLocal(1), ratelimit.OutageAllow(), ratelimit.OutageRefuse()} {
 		bubble(t, func(t *testing.T) {
 			policy := ratelimit.Allow(ratelimit.InFlight(5).Lease(time.Hour), ratelimit.PerHour(1))
 			other := instances(1, ratelimit.Config{}, policy)[0]
 			rule := newRig(ratelimit.Config{Store: lostReplies{other.link}, Outage: mode}).Rule("streams", byAccount, policy)
-			first, second := tryPlace(t, rule), tryPlace(t, rule)
+			first, second := tryPermit(t, rule), tryPermit(t, rule)
 			first.Release()
 			second.Release()
 			time.Sleep(10 * time.Second)
@@ -361,7 +361,7 @@ func TestInFlightInTiersAndShadows(t *testing.T) {
 					one.rule = one.rule.Shadow()
 				}
 				h := one.rule.Handler(serving(func(*http.Request) { time.Sleep(5 * lease) }))
-				for round := 1; round <= 2; round++ { // the second finds every place free again
+				for round := 1; round <= 2; round++ { // the second finds every permit free again
 					assert.Equal(t, c.admitted, atOnce(5, func(i int) *httptest.ResponseRecorder {
 						time.Sleep(time.Duration(i) * lease)
 						return send(h, as("alice"))
@@ -379,7 +379,7 @@ func TestInFlightInTiersAndShadows(t *testing.T) {
 	}
 }
 
-func TestRuleMountedTwiceHoldsOnePlace(t *testing.T) {
+func TestRuleMountedTwiceHoldsOnePermit(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		rule := instances(1, ratelimit.Config{}, inFlight(1, ratelimit.PerMinute(10)))[0].rule
 		h := rule.Handler(rule.Cost(3).Handler(serving(func(*http.Request) {
@@ -413,16 +413,16 @@ func TestInFlightAsText(t *testing.T) {
 	}
 }
 
-func TestUnderRefuseAPlaceIsLostBeforeOthersGetIt(t *testing.T) {
+func TestUnderRefuseAPermitIsLostBeforeOthersGetIt(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		fleet := instances(2, ratelimit.Config{Outage: ratelimit.OutageRefuse()}, inFlight(1))
-		d := tryPlace(t, fleet[0].rule)
+		d := tryPermit(t, fleet[0].rule)
 		time.Sleep(10 * lease)
 		fleet[0].link.freeze()
 		time.Sleep(lease / 3)
 		assert.False(t, isLost(d))
 		<-d.Lost()
-		assert.False(t, tryPlace(t, fleet[1].rule).Allowed)
+		assert.False(t, tryPermit(t, fleet[1].rule).Allowed)
 	})
 }
 
@@ -430,13 +430,35 @@ func TestCallInDoubtMakesNoRoomInFlight(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		fleet := instances(2, ratelimit.Config{}, inFlight(4))
 		for _, i := range []int{1, 1, 0} {
-			tryPlace(t, fleet[i].rule)
+			tryPermit(t, fleet[i].rule)
 		}
 		fleet[0].link.fail(io.ErrUnexpectedEOF)
 		var allowed []bool
 		for range 4 {
-			allowed = append(allowed, tryPlace(t, fleet[0].rule).Allowed)
+			allowed = append(allowed, tryPermit(t, fleet[0].rule).Allowed)
 		}
 		assert.Equal(t, []bool{true, false, false, false}, allowed)
+	})
+}
+
+func TestAGroupWhoseReplyIsLostFreesItsPermit(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		policy := ratelimit.Allow(ratelimit.InFlight(1))
+		other := instances(1, ratelimit.Config{}, policy)[0]
+		l := newRig(ratelimit.Config{Store: lostReplies{other.link}, Outage: ratelimit.OutageRefuse()})
+		group := ratelimit.All(l.Rule("streams", byAccount, policy), l.Rule("rate", byAccount, perMinute(5)))
+		assert.Equal(t, 503, send(group.Handler(okHandler), as("alice")).Code)
+		assert.Equal(t, []int{1}, used(t, other.rule, alice))
+		time.Sleep(2 * time.Second)
+		assert.Equal(t, []int{0}, used(t, other.rule, alice))
+	})
+}
+
+func TestWorkBegunBeforeALimitInFlightIsNotCounted(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		rule := instances(1, ratelimit.Config{}, perMinute(90))[0].rule
+		tryPermit(t, rule)
+		require.NoError(t, rule.SetPolicy(inFlight(1, ratelimit.PerMinute(90))))
+		assert.Equal(t, []bool{true, false}, []bool{tryPermit(t, rule).Allowed, tryPermit(t, rule).Allowed})
 	})
 }

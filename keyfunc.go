@@ -7,8 +7,9 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/scope"
 )
 
 // A KeySource finds who a request is from. If it finds nobody, as after a
@@ -22,7 +23,8 @@ type KeySource struct {
 type caller struct {
 	rule    *Rule
 	request *http.Request
-	mount   *nest.Mount // the request's context
+	entry   *scope.Entry // the request's context
+	mayWait bool         // the rule, or another of its group, has a Delay
 }
 
 func (c caller) ipKey() Key {
@@ -33,21 +35,20 @@ func (c caller) ipKey() Key {
 // An identity is what a [KeySource] has found.
 type identity struct {
 	key       Key
-	anonymous bool            // the caller is certainly nobody that the source knows, so the key is the address
-	unsure    bool            // a verifier failed, so the caller may be somebody else
-	barred    *decide.Outcome // the gate's refusal, if it kept a verifier from running
+	anonymous bool         // the caller is certainly nobody that the source knows, so the key is the address
+	unsure    bool         // a verifier failed, so the caller may be somebody else
+	barred    *call.Member // the auth throttle's refusal, if it kept a verifier from running
 }
 
 // identify returns who the caller is, which is their address if source finds nobody.
-func identify(c caller, source KeySource) identity {
-	var who identity
+func (c caller) identify(source KeySource) (who identity) {
 	if source.find != nil {
 		who = source.find(c)
 	}
 	if who.key == (Key{}) {
 		who.key, who.anonymous = c.ipKey(), !who.unsure && who.barred == nil
 	} else if account := who.key.Account(); account != "" {
-		c.mount.FoundAccount(account)
+		c.entry.FoundAccount(account)
 	}
 	return who
 }
@@ -162,4 +163,18 @@ func checkSources(function string, sources []KeySource) (copied []KeySource, acc
 		accounts = accounts || s.accounts
 	}
 	return slices.Clone(sources), accounts
+}
+
+// isFrom returns a test of whether a request's client is in networks.
+func (l *Limiter) isFrom(networks clientip.Networks) func(*http.Request) bool {
+	return func(r *http.Request) bool {
+		client := l.addresses.Find(r)
+		return !client.StandIn && networks.Contain(client)
+	}
+}
+
+func mustParseNetworks(what string, list []string) clientip.Networks {
+	networks, err := clientip.ParseNetworks(list)
+	must(err == nil, "%s: %v", what, err)
+	return networks
 }

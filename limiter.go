@@ -7,12 +7,15 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
+	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
-	"github.com/ratelimit/ratelimit/internal/decide"
+	"github.com/ratelimit/ratelimit/internal/scope"
+	"github.com/ratelimit/ratelimit/internal/stack"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -97,6 +100,12 @@ type Config struct {
 	// should be quick. [Limiter.Observe] adds more.
 	Observer func(context.Context, Event)
 
+	// Clock, if set, replaces time.Now for all that decides by time: the default
+	// store, and the caches of refusals and tiers. It is for replaying a log, and
+	// for tests. A memstore of your own takes [memstore.Clock], and other stores have
+	// their own clocks. Timeouts, waits and the renewal of leases stay on real time.
+	Clock func() time.Time
+
 	// Logger gets outages, penalties and warnings. Nil is slog.Default.
 	Logger *slog.Logger
 }
@@ -104,17 +113,19 @@ type Config struct {
 // A Limiter makes rules. It is safe for concurrent use, and needs no closing.
 type Limiter struct {
 	config    Config
-	decider   *decide.Decider
+	stack     *stack.Stack
+	charges   scope.Layer // on the stack
 	addresses *clientip.Finder
 	exposed   string // for Access-Control-Expose-Headers
 
-	failedAuth *Rule // nil without a gate
-	noRule     *Rule // counts nothing; it stands for the rule at RequireAccount, and around a group
+	failedAuth *Rule // nil without Config.FailedAuth
+	noRule     *Rule // counts nothing; it stands for the rule at RequireAccount
 
 	observers atomic.Pointer[[]observer] // nil without any
 
-	rules  sync.Map // by name
-	warned sync.Map // when each warning was last logged
+	rulesMu sync.Mutex // for changes to rules
+	rules   sync.Map   // a *Rule for each name
+	warned  sync.Map   // when each warning was last logged
 }
 
 // New returns a limiter. It does no I/O, and panics if c has a mistake.
@@ -132,9 +143,9 @@ func New(c Config) *Limiter {
 
 	must(c.ClientIPHeader == "" || headerName.MatchString(c.ClientIPHeader), "ClientIPHeader %q is not a header name", c.ClientIPHeader)
 	must(c.FailedAuth != Limit{} || len(c.FailedAuthExempt) == 0 && !c.FailedAuthOnce, "FailedAuthExempt and FailedAuthOnce need FailedAuth")
-	must(!c.FailedAuth.isInFlight(), "FailedAuth has to be a rate; for checks at once, set MaxVerifications")
+	must(c.FailedAuth.spec.Algorithm != store.InFlight, "%v", errNotARate)
 	if c.Store == nil {
-		c.Store = memstore.New()
+		c.Store = newMemoryStore(c.Clock)
 	}
 
 	l := &Limiter{config: c, exposed: c.Headers.exposed()}
@@ -146,20 +157,35 @@ func New(c Config) *Limiter {
 		TrustedProxies: c.TrustedProxies, ClientIPHeader: c.ClientIPHeader, ClientIP: c.ClientIP, Logger: l.logger,
 	})
 	must(err == nil, "%v", err)
-	l.decider = l.newDecider(c.Store)
-	l.noRule = l.newRule("require-account", KeySource{})
+	l.stack = l.newStack(c.Store)
+	l.charges = scope.Layer{Next: l.stack.Layer, OnSettle: l.reportSettlement}
+	l.noRule = l.newRule("require-account")
 	if c.FailedAuth != (Limit{}) {
 		l.failedAuth = l.newFailedAuth()
 	}
 	return l
 }
 
-func (l *Limiter) newDecider(s store.Store) *decide.Decider {
-	return decide.New(decide.Config{
-		Store: s, Timeout: l.config.Timeout, CacheFor: l.config.RefusalCache,
-		Timed: l.observed, Logger: l.logger, OnTrouble: l.reportTrouble, OnAdjust: l.reportAdjustment, OnLeaseLost: l.reportLeaseLost,
+func newMemoryStore(clock func() time.Time, options ...memstore.Option) store.Store {
+	if clock != nil {
+		options = append(options, memstore.Clock(clock))
+	}
+	return memstore.New(options...)
+}
+
+func (l *Limiter) newStack(s store.Store) *stack.Stack {
+	return stack.New(stack.Config{
+		Store: s, Timeout: l.config.Timeout, CacheFor: l.config.RefusalCache, Now: l.clock(), Logger: l.logger,
 		MaxWaiters: l.config.MaxWaiters, MaxWaitersPerKey: l.config.MaxWaitersPerKey,
+		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost,
 	})
+}
+
+func (l *Limiter) clock() func() time.Time {
+	if l.config.Clock != nil {
+		return l.config.Clock
+	}
+	return time.Now
 }
 
 // Throttle returns middleware that holds each caller to limits, in this
@@ -175,4 +201,20 @@ func must(ok bool, format string, args ...any) {
 	if !ok {
 		panic("ratelimit: " + fmt.Sprintf(format, args...))
 	}
+}
+
+// A Node is one server of the store, as this instance sees it.
+type Node struct {
+	Name      string
+	DownSince time.Time // zero unless it is in an outage
+}
+
+// Nodes returns the store's servers in the order of their names. It does no I/O.
+func (l *Limiter) Nodes() []Node {
+	var nodes []Node
+	for name, downSince := range l.stack.Nodes() {
+		nodes = append(nodes, Node{name, downSince})
+	}
+	slices.SortFunc(nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
+	return nodes
 }

@@ -3,7 +3,9 @@ package ratelimit
 import (
 	"net/http"
 
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/scope"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 // Handler is the middleware. It fits chi's Use and With, and wraps any handler
@@ -16,73 +18,121 @@ import (
 // together, use [All].
 func (r *Rule) Handler(next http.Handler) http.Handler {
 	must(next != nil, "rule %q: the handler is nil", r.name)
-	router, _ := next.(*http.ServeMux)
-	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		if r.skips(req) {
-			next.ServeHTTP(w, req)
-			return
-		}
-		v := newVisit(req.Context(), r, req)
-		defer v.Done()
-		v.refusal = r.check(v.caller(), w.Header(), router, &v.headerText)
-		v.serve(w, next)
-	})
+	return r.alone.Handler(next)
 }
 
 // Check is [Rule.Handler] without the wrapping, for frameworks whose middleware
 // has another shape. It decides req, and sets the response's headers in h.
-func (r *Rule) Check(h http.Header, req *http.Request) *Visit {
-	if r.skips(req) {
-		return &Visit{original: req}
-	}
-	return newVisit(req.Context(), r, req).start(func(v *Visit) *refusal { return r.check(v.caller(), h, nil, &v.headerText) })
+func (r *Rule) Check(h http.Header, req *http.Request) *Visit { return r.alone.Check(h, req) }
+
+// Handler is the middleware, as [Rule.Handler] is for one rule. Handlers get
+// each rule's decision from [Rule.Decision].
+func (g *Group) Handler(next http.Handler) http.Handler {
+	must(next != nil, "All: the handler is nil")
+	router, _ := next.(*http.ServeMux)
+	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
+		applies := g.applying(req)
+		if applies == 0 {
+			next.ServeHTTP(w, req)
+			return
+		}
+		v := newVisit(g, req)
+		defer v.Done()
+		v.refusal = g.check(v, applies, w.Header(), router)
+		v.serve(w, next)
+	})
 }
 
-// check is the whole way of a request through a rule. It returns nil if the request may go on.
-func (r *Rule) check(c caller, h http.Header, router *http.ServeMux, text *headerText) *refusal {
-	if r.gate != nil {
-		return r.checkAtGate(c, h)
+// Check is [Group.Handler] without the wrapping, as [Rule.Check] is for one rule.
+func (g *Group) Check(h http.Header, req *http.Request) *Visit {
+	applies := g.applying(req)
+	if applies == 0 {
+		return &Visit{original: req}
+	}
+	return newVisit(g, req).start(func(v *Visit) *refusal { return g.check(v, applies, h, nil) })
+}
+
+// check is the whole way of a request through the rules that apply to it: key,
+// policy, store, headers. It returns nil if the request may go on.
+func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.ServeMux) *refusal {
+	if r := g.rules[0]; r.throttle != nil {
+		return r.checkAuth(v.caller(r), h) // auth.go
 	}
 
-	who := identify(c, r.source) // keyfunc.go
-	switch {
-	case who.barred != nil && !r.shadow:
-		return refuse(c, h, r.limiter.failedAuth, who.barred)
-	case who.anonymous && r.skipAnonymous:
-		return nil
+	var room [store.MaxMembers]*scope.Use
+	enforced := room[:0]
+	for i, r := range g.rules {
+		if !applies.has(i) {
+			continue
+		}
+		c := v.caller(r)
+		switch who := c.identify(r.definition.Load().key); { // keyfunc.go
+		case who.barred != nil && !r.shadow:
+			return refuse(c, h, g.limiter.failedAuth, who.barred)
+		case who.anonymous && r.skipAnonymous:
+			applies.remove(i)
+		default:
+			if r.prepare(v.entry.Use(i), c, &who, h, router); !r.shadow {
+				enforced = append(enforced, v.entry.Use(i))
+			}
+		}
 	}
 
-	// The nest asks the decider, unless the same rule further out has paid enough already.
-	claim := r.claim(c, h, who, router)
-	if asked := c.mount.Take(r.limiter.decider, &claim); asked != nil {
-		r.report(c.mount, asked, c.mount.Charge())
+	// This asks the store, unless the same rules further out have paid enough already.
+	v.entry.Take(enforced...)
+	if refusal := g.answer(v, h); refusal != nil {
+		return refusal
 	}
 
-	outcome := c.mount.Charge().Outcome()
-	r.showOwnHeaders(h, outcome)
-	switch {
-	case r.shadow:
-	case outcome.Refused():
-		return refuse(c, h, r, outcome) // refusal.go
-	default:
-		r.limiter.showQuota(h, text, c.mount.Tightest(), outcome) // headers.go
+	// A shadow counts only the requests that the other rules admit.
+	for i, r := range g.rules {
+		if use := v.entry.Use(i); r.shadow && applies.has(i) {
+			v.entry.Take(use)
+			r.report(&v.entry, use.Asked(), use.Charge())
+		}
 	}
 	return nil
 }
 
-// claim returns what the rule asks of the caller's quota: which record, under which policy, at what cost.
-func (r *Rule) claim(c caller, h http.Header, who identity, router *http.ServeMux) (claim nest.Claim) {
-	key := r.storeKey(who.key, r.routeOf(c.request, router))
-	choice := r.chooseInNest(c.mount, &key) // choose.go
-
-	claim.Charge = r.charge(&key, choice.policy, r.costFor(c.request))
-	claim.StandIn, claim.Address = who.unsure || choice.standIn, r.outageAddress(c)
-	if r.delay > 0 {
-		claim.Patience = r.patience(c.mount, who.key, r.delay, who.unsure) // wait.go
+// prepare fills in what the rule asks of the caller's quota: which record, under which policy, at what cost.
+func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, router *http.ServeMux) {
+	key, m := r.storeKey(who.key, r.routeOf(c.request, router)), &use.Own.First
+	r.describe(m, &key, r.chooseInScope(c.entry, &key), r.costFor(c.request)) // tiers.go
+	m.LookupFailed, m.NeedsPermit, m.Outage = m.LookupFailed || who.unsure, true, r.outageFor(c)
+	if c.mayWait {
+		m.Patience = r.patience(c.entry, who.key, r.delay, who.unsure)
 	}
-	claim.Terms = nest.Terms{Shadow: r.shadow, NoHeaders: r.limiter.config.Headers.NoXRateLimit, Kept: key.Kind == kindIP}
+	use.Own.Layer = &r.limiter.charges
+	use.Own.Terms = scope.Terms{Shadow: r.shadow, NoHeaders: r.limiter.config.Headers.NoXRateLimit, Kept: key.Kind == kindIP}
 	if r.countIf != nil || r.headerFuncs != nil {
-		claim.Hooks = &nest.Hooks{Counts: r.countIf, OnGiveBack: r.onGiveBack(h)}
+		use.Hooks = &scope.Hooks{Counts: r.countIf, OnRefund: r.onRefund(h)}
 	}
-	return claim
+}
+
+// answer reports the results and sets the headers. It returns the refusal with the longest wait, if there is one.
+func (g *Group) answer(v *Visit, h http.Header) *refusal {
+	var longest, last *call.Member
+	for i := range g.rules {
+		longest = longerRefusal(longest, v.entry.Use(i).Asked())
+	}
+	for i, r := range g.rules {
+		use := v.entry.Use(i)
+		if use.Charge() == nil {
+			continue
+		}
+		// A rule that had room for a request that another refused has decided nothing.
+		if last = use.Charge().Member(); longest == nil || last.Refused() {
+			r.report(&v.entry, use.Asked(), use.Charge())
+			g.limiter.setOptional(h, last)
+		}
+		r.showOwnHeaders(h, last)
+	}
+	if longest != nil {
+		r := g.ruleOf(&longest.Key)
+		return refuse(v.caller(r), h, r, longest) // refusal.go
+	}
+	if last != nil {
+		showQuota(h, &v.headerText, v.entry.Tightest()) // headers.go
+	}
+	return nil
 }

@@ -53,7 +53,10 @@ func TestDownAtStart(t *testing.T) {
 				}
 
 				s.fail(nil)
-				time.Sleep(300 * time.Millisecond)
+				if time.Sleep(300 * time.Millisecond); name == "divided" {
+					assert.Equal(t, 429, send(h, as("alice")).Code, "the other instances may not have written their shares back")
+					time.Sleep(2 * time.Second)
+				}
 				assert.Equal(t, map[int]int{200: 2, 429: 1}, tally(h, 3, as("alice")), "%s: her calls were in doubt, and are not sent again", name)
 
 				time.Sleep(time.Second)
@@ -139,7 +142,7 @@ func TestARequestWaitsOutOneDeadline(t *testing.T) {
 	}
 }
 
-// One failure frees a place, and does not yet open the breaker.
+// One failure frees a permit, and does not yet open the breaker.
 func TestWaitingAtTheGateCountsAsTheDeadline(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		s := newRemote()

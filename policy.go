@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/internal/decide"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -40,7 +41,7 @@ func compile(policies PolicySource) (chooser, error) {
 type Policy struct{ p *policy }
 
 type policy struct {
-	decide.Policy
+	call.Policy
 	err error
 }
 
@@ -54,17 +55,17 @@ func Allow(limits ...Limit) Policy {
 		return Policy{&policy{err: fmt.Errorf("the policy has %d limits, and the most is %d", len(limits), store.MaxLimits)}}
 	}
 	for _, l := range limits {
-		if err := l.check(); err != nil {
+		if err := l.spec.Check(); err != nil {
 			p.err = cmp.Or(p.err, fmt.Errorf("limit %v: %w", l, err))
 		}
 		for _, other := range p.Limits {
-			if other.Algorithm == store.InFlight && l.limit.Algorithm == store.InFlight {
-				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v both count requests in flight", Limit{limit: other}, l))
-			} else if other.Algorithm == l.limit.Algorithm && other.Window == l.limit.Window {
-				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v have the same window", Limit{limit: other}, l))
+			if other.Algorithm == store.InFlight && l.spec.Algorithm == store.InFlight {
+				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v both count requests in flight", limitOf(other), l))
+			} else if other.Algorithm == l.spec.Algorithm && other.Window == l.spec.Window {
+				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v have the same window", limitOf(other), l))
 			}
 		}
-		p.Limits = append(p.Limits, l.limit)
+		p.Limits = append(p.Limits, l.spec.Limit)
 	}
 	return Policy{p}
 }
@@ -93,7 +94,7 @@ func (p Policy) Penalize(period time.Duration, penalties ...Penalty) Policy {
 	if p.p == nil {
 		return p
 	}
-	q := &policy{Policy: decide.Policy{Limits: p.p.Limits, Period: period, Trial: p.p.Trial}}
+	q := &policy{Policy: call.Policy{Limits: p.p.Limits, Period: period, Trial: p.p.Trial}}
 	for _, penalty := range penalties {
 		q.Penalties = append(q.Penalties, store.Penalty(penalty))
 	}
@@ -135,12 +136,12 @@ func (p *policy) checkPenalties() error {
 		case !(penalty.Share >= 0 && penalty.Share < 1) || algo.Share(algo.Millionths(penalty.Share)) >= 1:
 			return fmt.Errorf("a penalty's share is %v, and must be from 0 to below 1", penalty.Share)
 		case penalty.Duration != Forever:
-			if err := checkDuration("penalty's duration", penalty.Duration); err != nil {
+			if err := limit.CheckDuration("penalty's duration", penalty.Duration); err != nil {
 				return err
 			}
 		}
 	}
-	return checkDuration("penalty period", p.Period)
+	return limit.CheckDuration("penalty period", p.Period)
 }
 
 func (p Policy) check() error {
@@ -151,5 +152,5 @@ func (p Policy) check() error {
 }
 
 func (p Policy) compile() (chooser, error) {
-	return chooser{fallback: p.p}, p.check()
+	return chooser{fallback: p.p, named: []*policy{p.p}}, p.check()
 }

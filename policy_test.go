@@ -190,3 +190,35 @@ func TestWiringMistakes(t *testing.T) {
 		})
 	}
 }
+
+func TestAnOverrideHoldsWhenTheTierIsUnknown(t *testing.T) {
+	for _, cacheFor := range []time.Duration{0, time.Minute} {
+		l := newRig(ratelimit.Config{})
+		h := l.Rule("api", byAccount, ratelimit.Tiers{
+			Of:     func(context.Context, ratelimit.Key) (string, error) { return "", errDown },
+			Anchor: func(context.Context, ratelimit.Key) (time.Time, error) { return time.Time{}, errDown },
+			Override: func(_ context.Context, key ratelimit.Key) (ratelimit.Policy, error) {
+				return map[string]ratelimit.Policy{"acme": perMinute(0), "big": ratelimit.Allow(ratelimit.PerHour(5))}[key.Account()], nil
+			},
+			CacheFor: cacheFor, Default: "free", Policies: map[string]ratelimit.Policy{"free": perMinute(2)},
+		}).Handler(okHandler)
+		assert.Equal(t, map[int]int{429: 3}, tally(h, 3, as("acme")))
+		assert.Equal(t, map[int]int{200: 5, 429: 1}, tally(h, 6, as("big")))
+		assert.Equal(t, map[int]int{200: 2, 429: 1}, tally(h, 3, as("alice")))
+		assert.NotEmpty(t, l.seen(ratelimit.EventLookupError))
+	}
+}
+
+func TestATrialHasTheCallersBillingAnchor(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l := newRig(ratelimit.Config{})
+		take(t, l.Rule("api", byAccount, ratelimit.Tiers{
+			Of: func(context.Context, ratelimit.Key) (string, error) { return "", nil },
+			Anchor: func(context.Context, ratelimit.Key) (time.Time, error) {
+				return time.Date(1999, 5, 15, 0, 0, 0, 0, time.UTC), nil
+			},
+			Default: "free", Policies: map[string]ratelimit.Policy{"free": perMinute(5).Shadow(ratelimit.Allow(ratelimit.PerMonth(9)))},
+		}), 1)
+		assert.Equal(t, time.Date(2000, 1, 15, 0, 0, 0, 0, time.UTC), l.seen(ratelimit.EventDecision)[1].Decision.Reset.UTC())
+	})
+}

@@ -6,7 +6,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
+	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -41,7 +41,7 @@ type quotaLimit struct {
 // and uses none of it. It works for a banned caller. Mount it outside the
 // rule's Handler, which would turn such callers away. It panics for a PerRoute variant: choose one with Route.
 func (r *Rule) QuotaHandler() http.Handler {
-	return (&Group{r.limiter, []*Rule{r}}).quotaHandler(func(bodies []quotaBody) any {
+	return r.alone.quotaHandler(func(bodies []quotaBody) any {
 		if len(bodies) == 0 { // it skips anonymous callers
 			return newQuotaBody(&Decision{Rule: r.name})
 		}
@@ -52,7 +52,7 @@ func (r *Rule) QuotaHandler() http.Handler {
 // QuotaHandler is [Rule.QuotaHandler] for all of the group's rules. Its JSON has
 // one field, "rules", with an object for each that applies to the caller and is not a shadow.
 func (g *Group) QuotaHandler() http.Handler {
-	enforced := &Group{g.limiter, slices.DeleteFunc(slices.Clone(g.rules), func(r *Rule) bool { return r.shadow })}
+	enforced := newGroup(g.limiter, slices.DeleteFunc(slices.Clone(g.rules), func(r *Rule) bool { return r.shadow })...)
 	return enforced.quotaHandler(func(bodies []quotaBody) any { return map[string][]quotaBody{"rules": bodies} })
 }
 
@@ -62,23 +62,22 @@ func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
 		must(!r.perRoute, "rule %q: QuotaHandler needs one route; choose it with Route", r.name)
 	}
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
-		v, h := newVisit(req.Context(), g.limiter.noRule, req), w.Header()
+		v, h := newVisit(g, req), w.Header()
 		defer v.Done()
-		var outcomes []decide.Outcome
-		if outcomes, v.refusal = g.lookAtQuotas(v, h); v.refusal != nil {
+		var members []*call.Member
+		if members, v.refusal = g.lookAtQuotas(v, h); v.refusal != nil {
 			v.Refuse(w)
 			return
 		}
 
-		bodies, shown := []quotaBody{}, &decide.Outcome{Policy: new(decide.Policy)}
-		for i := range outcomes {
-			o := &outcomes[i]
-			r := g.ruleOf(&o.Key)
-			bodies = append(bodies, newQuotaBody(new(r.decision(o, nil))))
-			r.showOwnHeaders(h, o)
-			g.limiter.setOptional(h, o)
-			if o.Wait() > shown.Wait() || o.Wait() == shown.Wait() && o.TighterThan(shown) {
-				shown = o
+		bodies, shown := []quotaBody{}, &call.Member{Policy: new(call.Policy)}
+		for _, m := range members {
+			r := g.ruleOf(&m.Key)
+			bodies = append(bodies, newQuotaBody(new(r.decision(m, nil))))
+			r.showOwnHeaders(h, m)
+			g.limiter.setOptional(h, m)
+			if m.Wait() > shown.Wait() || m.Wait() == shown.Wait() && m.TighterThan(shown) {
+				shown = m
 			}
 		}
 		g.limiter.showOwnResponse(h, &v.headerText, figuresOf(shown, shown.Refused()), shown)
@@ -89,11 +88,10 @@ func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
 }
 
 // lookAtQuotas is [Group.check] with a look in place of the charge. It refuses only if it has nothing to show.
-func (g *Group) lookAtQuotas(v *Visit, h http.Header) ([]decide.Outcome, *refusal) {
-	var looks []decide.Charge
+func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _ *refusal) {
 	for _, r := range g.rules {
-		c := caller{r, &v.request, &v.mount}
-		who := identify(c, r.source)
+		c := v.caller(r)
+		who := c.identify(r.definition.Load().key)
 		if who.barred != nil {
 			return nil, refuse(c, h, g.limiter.failedAuth, who.barred)
 		}
@@ -101,25 +99,26 @@ func (g *Group) lookAtQuotas(v *Visit, h http.Header) ([]decide.Outcome, *refusa
 			continue
 		}
 		key := r.storeKey(who.key, r.route)
-		v.mount.Waive(v.mount.Earlier(g.limiter.decider, &key))
-		choice := r.choose(&v.mount, who.key)
-		look := r.charge(&key, choice.policy, r.cost)
-		look.Address, look.Fresh, look.StandIn = r.outageAddress(c), true, who.unsure || choice.standIn
-		look.NeedsPlace = true
-		looks = append(looks, look)
+		v.entry.Waive(v.entry.Earlier(&g.limiter.charges, &key))
+		m := &call.Member{Fresh: true, NeedsPermit: true}
+		r.describe(m, &key, r.choose(&v.entry, who.key), r.cost)
+		m.Outage, m.LookupFailed = r.outageFor(c), m.LookupFailed || who.unsure
+		members = append(members, m)
+	}
+	if members == nil {
+		return nil, nil
 	}
 
-	outcomes := g.limiter.decider.Decide(&v.mount, store.Peek, v.mount.LastFailure(), looks...)
-	for i := range outcomes {
-		o := &outcomes[i]
-		if !o.Refused() && o.Degraded && len(o.Usage) == 0 {
-			o.Reason = decide.Unavailable // OutageAllow has no count to show
+	_ = call.Do(&v.entry, g.limiter.stack, store.Peek, v.entry.LastFailure(), members...) // The members have the error.
+	for _, m := range members {
+		if !m.Refused() && m.Degraded && len(m.Usage) == 0 {
+			m.Reason = call.Unavailable // OutageAllow has no count to show.
 		}
-		if r := g.ruleOf(&o.Key); o.Reason.Undecided() {
-			return nil, refuse(caller{r, &v.request, &v.mount}, h, r, o)
+		if r := g.ruleOf(&m.Key); m.Reason.Undecided() {
+			return nil, refuse(v.caller(r), h, r, m)
 		}
 	}
-	return outcomes, nil
+	return members, nil
 }
 
 func newQuotaBody(d *Decision) quotaBody {

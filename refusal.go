@@ -5,13 +5,14 @@ import (
 	"net/http"
 	"strconv"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/store"
 )
 
-// A refusal is a rule's no, spoken for the whole nest of rules.
+// A refusal is a rule's answer to a request that may not go on, on behalf of all the rules around it.
 type refusal struct {
 	rule    *Rule
-	outcome *decide.Outcome
+	member  *call.Member
 	figures figures
 	custom  func(http.ResponseWriter, *http.Request, Decision) // nil for the default answer
 
@@ -20,18 +21,18 @@ type refusal struct {
 	cacheControl, retryAfter, contentType [1]string
 }
 
-// refuse gives back what the rules further out have charged, and sets the headers.
-func refuse(c caller, h http.Header, by *Rule, o *decide.Outcome) *refusal {
-	for _, givenBack := range c.mount.Refuse() {
-		dropIETF(h, givenBack.Outcome().Key.Rule)
+// refuse refunds what the rules further out have charged, and sets the headers.
+func refuse(c caller, h http.Header, by *Rule, m *call.Member) *refusal {
+	for _, refunded := range c.entry.Refuse() {
+		dropIETF(h, refunded.Member().Key.Rule)
 	}
-	r := &refusal{rule: by, outcome: o, custom: c.rule.onRefused, figures: figuresOf(c.mount.Slowest(o), true)}
+	r := &refusal{rule: by, member: m, custom: c.rule.onRefused, figures: figuresOf(c.entry.Slowest(m), true)}
 	c.rule.limiter.showRefusal(h, r)
 	return r
 }
 
 func (r *refusal) decision() Decision {
-	d := r.rule.decision(r.outcome, nil)
+	d := r.rule.decision(r.member, nil)
 	d.setFigures(r.figures)
 	return d
 }
@@ -56,7 +57,7 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 		r.custom(w, req, r.decision())
 		return
 	}
-	reason := r.rule.reason(r.outcome)
+	reason := r.rule.reason(r.member)
 	b := append(make([]byte, 0, 144), `{"error":"`...)
 	b = append(append(b, sentences[reason]...), `","reason":"`...)
 	b = append(append(b, reason...), `","retry_after":`...)
@@ -92,7 +93,7 @@ func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 	}
 	var violated []string
 	for _, u := range d.Limits {
-		if u.Remaining == 0 || u.Remaining < d.Cost && !u.Limit.isInFlight() {
+		if u.Remaining == 0 || u.Remaining < d.Cost && u.Limit.spec.Algorithm != store.InFlight {
 			violated = append(violated, policyName(d.Rule, u.Limit, len(d.Limits)))
 		}
 	}

@@ -3,12 +3,11 @@ package ratelimit
 import (
 	"fmt"
 	"net/http"
-	"regexp"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
-	"github.com/ratelimit/ratelimit/internal/gate"
+	"github.com/ratelimit/ratelimit/internal/auth"
+	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -20,6 +19,8 @@ import (
 type Rule struct {
 	*quota
 	options
+
+	alone *Group // of this rule only, through which it decides
 }
 
 // A quota is what a rule's variants share.
@@ -27,10 +28,17 @@ type quota struct {
 	limiter    *Limiter
 	name       string
 	shadowName string
-	source     KeySource
-	chooser    atomic.Pointer[chooser]
-	gate       *gate.Gate  // set for the rule of Limiter.FailedAuth
-	routed     atomic.Bool // Config.RoutePattern has found a route
+	definition atomic.Pointer[definition]
+	throttle   *auth.Throttle // set for the rule of Limiter.FailedAuth
+	routed     atomic.Bool    // Config.RoutePattern has found a route
+	removed    bool           // guarded by the limiter's rulesMu
+}
+
+// A definition is the part of a rule that can be replaced while it serves.
+type definition struct {
+	key      KeySource
+	policies PolicySource
+	chooser  chooser
 }
 
 type options struct {
@@ -52,45 +60,8 @@ type options struct {
 // shadowSuffix ends the name of a shadow rule's records. No rule can be given such a name.
 const shadowSuffix = "~shadow"
 
-var ruleName = regexp.MustCompile(`^[A-Za-z0-9_.:/-]{1,48}$`)
-
-// Rule returns a new rule. The name is unique in the limiter, and is up to 48
-// letters, digits and characters of "_.:/-". Renaming a rule forgets its usage.
-// Rule panics if an argument has a mistake.
-func (l *Limiter) Rule(name string, key KeySource, policies PolicySource) *Rule {
-	must(ruleName.MatchString(name), `rule name %q is not 1 to 48 letters, digits and characters of "_.:/-"`, name)
-	must(key.find != nil, "rule %q has no key source", name)
-	r := l.newRule(name, key)
-	if err := r.SetPolicy(policies); err != nil {
-		panic(err.Error())
-	}
-	_, taken := l.rules.LoadOrStore(name, r)
-	must(!taken, "duplicate rule name %q; to share a quota, mount the same *Rule", name)
-	return r
-}
-
-func (l *Limiter) newRule(name string, key KeySource) *Rule {
-	return &Rule{
-		&quota{limiter: l, name: name, shadowName: name + shadowSuffix, source: key},
-		options{cost: 1, onRefused: l.config.OnRefused, outage: l.config.Outage},
-	}
-}
-
-// SetPolicy replaces the policies of the rule and all its variants, atomically
-// and while serving. Usage is kept, and cached look-ups are dropped. After an error, the old policies stay.
-func (r *Rule) SetPolicy(policies PolicySource) error {
-	choose, err := compile(policies)
-	if err != nil {
-		return inRule(r.name, err)
-	}
-	choose.source = policies
-	r.chooser.Store(&choose)
-	r.limiter.decider.WakeAll()
-	return nil
-}
-
 // Policy returns what the rule was made with, or last given by [Rule.SetPolicy].
-func (r *Rule) Policy() PolicySource { return r.chooser.Load().source }
+func (r *Rule) Policy() PolicySource { return r.definition.Load().policies }
 
 // Name returns the rule's name.
 func (r *Rule) Name() string { return r.name }
@@ -107,9 +78,11 @@ func (r *Rule) recordName() string {
 	return r.name
 }
 
-// charge brings cost into the range that stores take: from 1 to just above any limit.
-func (r *Rule) charge(key *store.Key, policy *decide.Policy, cost int) decide.Charge {
-	return decide.Charge{Key: *key, Policy: policy, Cost: min(max(int64(cost), 1), store.MaxCount+1), Outage: &r.outage.mode}
+// describe fills in what the rule asks of a record. It brings cost into the
+// range that stores take: from 1 to just above any limit.
+func (r *Rule) describe(m *call.Member, key *store.Key, choice choice, cost int) {
+	m.Key, m.Policy, m.LookupFailed = *key, choice.policy, choice.lookupFailed
+	m.Cost, m.Outage = min(max(int64(cost), 1), store.MaxCount+1), &r.outage.mode
 }
 
 // inRule adds the rule's name to err, if there is one.
@@ -123,6 +96,7 @@ func inRule(name string, err error) error {
 func (r *Rule) with(change func(*options)) *Rule {
 	variant := *r
 	change(&variant.options)
+	variant.alone = newGroup(r.limiter, &variant)
 	return &variant
 }
 
@@ -165,7 +139,7 @@ func (r *Rule) SkipIPs(cidrs ...string) *Rule {
 
 // SkipAnonymous returns a variant that leaves alone the requests for which its
 // key source finds nobody, such as users with no organisation, instead of
-// limiting them by address. If a verifier fails, the address still stands in.
+// limiting them by address. If a verifier fails, the request is still limited by its address.
 func (r *Rule) SkipAnonymous() *Rule {
 	return r.with(func(o *options) { o.skipAnonymous = true })
 }
@@ -215,4 +189,64 @@ func (r *Rule) OnOutage(mode OutageMode) *Rule {
 // too. To try other limits, make a rule with another name and shadow that.
 func (r *Rule) Shadow() *Rule {
 	return r.with(func(o *options) { o.shadow = true })
+}
+
+// Delay returns a variant that holds a request back, for up to the given time,
+// until its cost fits and there is a permit for it.
+//
+// On each instance, a key's requests are served in order. One is refused at once if
+// it cannot fit in time behind those ahead of it, is banned, or finds the queue
+// full; see [Config.MaxWaiters]. One that gives up is charged nothing. No request
+// to this variant earns a strike. Delay panics unless the time is positive.
+func (r *Rule) Delay(longest time.Duration) *Rule {
+	must(longest > 0, "rule %q: the delay is %v, and must be positive", r.name, longest)
+	must(r.throttle == nil, "the FailedAuth rule cannot delay requests")
+	return r.with(func(o *options) { o.delay = longest })
+}
+
+// routeOf returns the route that the request's quota is kept for, which is ""
+// unless the rule has one per route. The router is nil unless the rule wraps a ServeMux.
+func (r *Rule) routeOf(req *http.Request, router *http.ServeMux) string {
+	if !r.perRoute {
+		return r.route
+	}
+	if find := r.limiter.config.RoutePattern; find != nil {
+		if pattern := find(req); pattern != "" {
+			r.routed.Store(true)
+			return pattern
+		}
+		if req.Pattern == "" && !r.routed.Load() { // after that, it is only a 404
+			r.warnOfRoute()
+		}
+		return req.Pattern // which an adapter sets, for a framework that find does not know
+	}
+	if router != nil {
+		return muxPattern(router, req)
+	}
+	if req.Pattern == "" {
+		r.warnOfRoute()
+	}
+	return req.Pattern
+}
+
+// muxPattern returns "" for a redirect, for which a ServeMux may report the
+// path: a client could mint a quota with each one.
+func muxPattern(mux *http.ServeMux, r *http.Request) string {
+	if r.Method == http.MethodConnect {
+		return ""
+	}
+	_, pattern := mux.Handler(r)
+	return pattern
+}
+
+// checkRoute runs after the handler. A router further in writes its pattern to
+// the request, which shows if the rule counted under only part of it.
+func (r *Rule) checkRoute(counted string, served *http.Request) {
+	if r.limiter.config.RoutePattern == nil && counted != "" && served.Pattern != "" && served.Pattern != counted {
+		r.warnOfRoute()
+	}
+}
+
+func (r *Rule) warnOfRoute() {
+	r.warn("PerRoute did not find the whole route, so routes may share a quota; mount it on the route, or inside the router with Config.RoutePattern", nil)
 }

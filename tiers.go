@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/decide"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/internal/lookup"
+	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -20,18 +23,19 @@ type Tiers struct {
 	// an anonymous caller.
 	//
 	// After an error or an unknown tier, the observer gets an [EventLookupError].
-	// Unless the cache has an earlier answer, the default tier stands in: the
+	// Unless the cache has an earlier answer, the default tier applies: the
 	// request earns no strike, and is told to wait 10 s at most.
 	Of func(ctx context.Context, key Key) (tier string, err error)
 
 	// Override, if set, returns limits that replace those of a caller's tier, such
 	// as a contract's, or the zero Policy for none. The tier keeps its name, and
-	// its penalties unless the override has some. An error is treated as one from Of.
+	// its penalties unless the override has some. An override holds even if Of fails.
+	// An error is treated as one from Of.
 	Override func(ctx context.Context, key Key) (Policy, error)
 
 	// Anchor, if set, returns a caller's billing anchor, or the zero time for none.
-	// It applies to each of their monthly limits, as by [Limit.From]. An error is
-	// treated as one from Of.
+	// It applies to each of their monthly limits, as by [Limit.From], and is not
+	// asked for if they have none. An error is treated as one from Of.
 	Anchor func(ctx context.Context, key Key) (time.Time, error)
 
 	// CacheFor is how long each instance keeps the answers of those functions, for
@@ -64,20 +68,29 @@ func (t Tiers) compile() (chooser, error) {
 	case fallback == nil:
 		return chooser{}, fmt.Errorf("the default tier %q is not among the tiers %q", t.Default, names)
 	}
-	return newChooser(func(ctx context.Context, key Key) (*policy, error) {
-		tier, err := t.Of(ctx, key)
-		if err != nil {
-			return nil, fmt.Errorf("looking up the tier: %w", err)
-		}
-		p := policies[cmp.Or(tier, t.Default)]
-		if p == nil {
-			return nil, fmt.Errorf("unknown tier %.64q", tier)
-		}
-		if p, err = t.overridden(ctx, key, p); err != nil {
-			return nil, err
-		}
-		return t.anchored(ctx, key, p)
-	}, fallback, t.CacheFor)
+	lookUp := func(ctx context.Context, key Key) (*policy, error) { return t.lookUp(ctx, key, policies) }
+	return chooser{lookUp: lookUp, fallback: fallback, named: slices.Collect(maps.Values(policies)), cacheFor: t.CacheFor}, checkCacheFor(t.CacheFor)
+}
+
+// lookUp returns the caller's policy. An override needs no tier, so it is returned even with the error of Of.
+func (t Tiers) lookUp(ctx context.Context, key Key, policies map[string]*policy) (*policy, error) {
+	name, tierErr := t.Of(ctx, key)
+	tier := policies[cmp.Or(name, t.Default)]
+	if tierErr != nil {
+		tierErr = fmt.Errorf("looking up the tier: %w", tierErr)
+	} else if tier == nil {
+		tierErr = fmt.Errorf("unknown tier %.64q", name)
+	}
+	if tierErr != nil { // Nothing is known of the tier's penalties either.
+		tier = &policy{Policy: call.Policy{Tier: t.Default}}
+	}
+
+	p, err := t.overridden(ctx, key, tier)
+	if err != nil || tierErr != nil && p == tier {
+		return nil, cmp.Or(tierErr, err)
+	}
+	p, err = t.anchored(ctx, key, p)
+	return p, cmp.Or(tierErr, err)
 }
 
 // overridden returns the policy of the caller's tier, with any limits of their own.
@@ -101,7 +114,7 @@ func (t Tiers) overridden(ctx context.Context, key Key, tier *policy) (*policy, 
 
 // anchored returns p with its months starting from the caller's billing anchor.
 func (t Tiers) anchored(ctx context.Context, key Key, p *policy) (*policy, error) {
-	if t.Anchor == nil {
+	if t.Anchor == nil || !hasMonth(&p.Policy) {
 		return p, nil
 	}
 	anchor, err := t.Anchor(ctx, key)
@@ -114,11 +127,17 @@ func (t Tiers) anchored(ctx context.Context, key Key, p *policy) (*policy, error
 	return &policy{Policy: *fromAnchor(p.Policy, anchor)}, nil
 }
 
-func fromAnchor(p decide.Policy, anchor time.Time) *decide.Policy {
+func isMonth(l store.Limit) bool { return l.Algorithm == store.Calendar && l.Window == store.Month }
+
+func hasMonth(p *call.Policy) bool {
+	return p != nil && (slices.ContainsFunc(p.Limits, isMonth) || hasMonth(p.Trial))
+}
+
+func fromAnchor(p call.Policy, anchor time.Time) *call.Policy {
 	p.Limits = slices.Clone(p.Limits)
 	for i, l := range p.Limits {
-		if l.Algorithm == store.Calendar && l.Window == store.Month {
-			p.Limits[i] = Limit{limit: l}.From(anchor).limit
+		if isMonth(l) {
+			p.Limits[i] = limitOf(l).From(anchor).spec.Limit
 		}
 	}
 	if p.Trial != nil {
@@ -154,11 +173,101 @@ func (k PerKey) compile() (chooser, error) {
 	if err := k.Default.check(); err != nil {
 		return chooser{}, fmt.Errorf("default: %w", err)
 	}
-	return newChooser(func(ctx context.Context, key Key) (*policy, error) {
+	lookUp := func(ctx context.Context, key Key) (*policy, error) {
 		p, err := lookUpPolicy(ctx, key, k.Of)
 		if err != nil {
 			return nil, fmt.Errorf("looking up the policy: %w", err)
 		}
 		return cmp.Or(p, k.Default.p), nil
-	}, k.Default.p, k.CacheFor)
+	}
+	return chooser{lookUp: lookUp, fallback: k.Default.p, named: []*policy{k.Default.p}, cacheFor: k.CacheFor}, checkCacheFor(k.CacheFor)
+}
+
+// A chooser is a [PolicySource] that has been checked.
+type chooser struct {
+	// lookUp is nil if everyone gets the fallback. Along with an error, it returns any policy that it could still find.
+	lookUp   func(context.Context, Key) (*policy, error)
+	fallback *policy
+	named    []*policy // all that are known without a look-up
+
+	cacheFor time.Duration
+	cache    *lookup.Cache[*policy] // may be nil
+}
+
+func checkCacheFor(d time.Duration) error {
+	if d != 0 && d < time.Millisecond {
+		return fmt.Errorf("CacheFor is %v, and must be zero or at least 1ms", d)
+	}
+	return nil
+}
+
+var errNotARate = errors.New("FailedAuth has to be a rate; for checks at once, set MaxVerifications")
+
+// onlyRates returns c for the FailedAuth rule, on which a limit in flight would limit nothing.
+func (c chooser) onlyRates() (chooser, error) {
+	inFlight := func(p *policy) bool { return p != nil && p.InFlight() != nil }
+	if slices.ContainsFunc(c.named, inFlight) {
+		return c, errNotARate
+	}
+	if lookUp := c.lookUp; lookUp != nil {
+		c.lookUp = func(ctx context.Context, key Key) (*policy, error) {
+			p, err := lookUp(ctx, key)
+			if inFlight(p) {
+				return nil, errNotARate
+			}
+			return p, err
+		}
+	}
+	return c, nil
+}
+
+// find returns the key's policy, or nil. After an error, a cache may still know one.
+func (c *chooser) find(ctx context.Context, key Key) (*policy, error) {
+	switch {
+	case c.lookUp == nil:
+		return c.fallback, nil
+	case c.cache == nil:
+		return c.lookUp(ctx, key)
+	}
+	return c.cache.Get(ctx, key.sum(), func() (*policy, error) { return c.lookUp(ctx, key) })
+}
+
+func (k Key) sum() keyhash.Sum { return keyhash.Of(&store.Key{Kind: k.kind, ID: k.id}) }
+
+// Forget makes the limiter's rules look up key's tier or policy again, as after an
+// upgrade. If that fails, the cached answer still serves. Other instances follow when their own entries expire.
+func (l *Limiter) Forget(key Key) {
+	for _, rule := range l.rules.Range {
+		if cache := rule.(*Rule).definition.Load().chooser.cache; cache != nil {
+			cache.Forget(key.sum())
+		}
+	}
+	l.stack.WakeAll()
+}
+
+// A choice is the policy for one caller.
+type choice struct {
+	policy       *call.Policy
+	lookupFailed bool // there is no answer to go on, so this is the fallback policy
+}
+
+// choose looks up the policy for key, and reports a failure.
+func (r *Rule) choose(ctx context.Context, key Key) choice {
+	chooser := &r.definition.Load().chooser
+	p, err := chooser.find(ctx, key)
+	if err != nil {
+		r.lookupFailed(ctx, key, err, "")
+	}
+	if p == nil {
+		return choice{&chooser.fallback.Policy, true}
+	}
+	return choice{&p.Policy, false}
+}
+
+// chooseInScope looks a policy up once per request, however often the rule is mounted.
+func (r *Rule) chooseInScope(e *scope.Entry, key *store.Key) choice {
+	if c := e.Earlier(&r.limiter.charges, key); c != nil {
+		return choice{c.Member().Policy, c.Member().LookupFailed}
+	}
+	return r.choose(e, keyOf(key))
 }

@@ -2,12 +2,16 @@ package ratelimit
 
 import (
 	"context"
-	"iter"
+	"errors"
+	"net"
 	"net/http"
+	"runtime"
 	"strings"
+	"sync"
 	"sync/atomic"
 
-	"github.com/ratelimit/ratelimit/internal/nest"
+	"github.com/ratelimit/ratelimit/adapter"
+	"github.com/ratelimit/ratelimit/internal/scope"
 )
 
 // A Visit is one request at a rule or a group, from [Rule.Check] until [Visit.Done].
@@ -22,18 +26,17 @@ import (
 //	status := serve(w, v.Request())
 //	v.Status(status)
 type Visit struct {
-	rule     *Rule // nil if it skipped the request
+	group    *Group // nil if all its rules skipped the request
 	original *http.Request
 	refusal  *refusal
-	members  *[]member // if it is at a group
 
 	// The rest is here so that a request needs only this one allocation. With
-	// the allocator's header, it just fills the size class of 704 bytes.
+	// the allocator's header, it just fills the size class of 768 bytes.
 	request    http.Request
-	mount      nest.Mount
+	entry      scope.Entry
 	headerText headerText
 	flags      atomic.Uint32
-	users      atomic.Int32 // of its places in flight, beside the handler: connections that it has hijacked
+	users      atomic.Int32 // of its permits, beside the handler: connections that it has hijacked
 }
 
 // The flags of a Visit.
@@ -46,13 +49,13 @@ const (
 // mark sets a flag, and reports whether it was set already.
 func (v *Visit) mark(flag uint32) bool { return v.flags.Or(flag)&flag != 0 }
 
-func newVisit(ctx context.Context, rule *Rule, r *http.Request) *Visit {
-	v := &Visit{rule: rule, original: r}
+func newVisit(g *Group, r *http.Request) *Visit {
+	v := &Visit{group: g, original: r}
 	if r.MultipartForm != nil {
 		v.mark(hadForm)
 	}
-	v.mount.Open(ctx)
-	v.request = *r.WithContext(&v.mount)
+	v.entry.Open(r.Context(), len(g.rules))
+	v.request = *r.WithContext(&v.entry)
 	return v
 }
 
@@ -68,27 +71,12 @@ func (v *Visit) start(check func(*Visit) *refusal) *Visit {
 	return v
 }
 
-func (v *Visit) caller() caller { return caller{v.rule, &v.request, &v.mount} }
-
-// mounts yields each rule of the visit with its mount.
-func (v *Visit) mounts() iter.Seq2[*Rule, *nest.Mount] {
-	return func(yield func(*Rule, *nest.Mount) bool) {
-		if v.members == nil {
-			yield(v.rule, &v.mount)
-			return
-		}
-		for i := range *v.members {
-			if m := &(*v.members)[i]; !yield(m.rule, &m.mount) {
-				return
-			}
-		}
-	}
-}
+func (v *Visit) caller(r *Rule) caller { return caller{r, &v.request, &v.entry, v.group.delays} }
 
 // Request returns the request to pass on. Its context carries the decision to
 // handlers and to rules further in.
 func (v *Visit) Request() *http.Request {
-	if v.rule == nil {
+	if v.group == nil {
 		return v.original
 	}
 	return &v.request
@@ -112,65 +100,45 @@ func (v *Visit) Refuse(w http.ResponseWriter) {
 // NeedsStatus reports whether [Visit.Status] has any effect, as it has under
 // [Rule.CountIf] and [Limiter.FailedAuth].
 func (v *Visit) NeedsStatus() bool {
-	if v.rule == nil || v.refusal != nil {
-		return false
-	}
-	for rule, mount := range v.mounts() {
-		if rule.countIf != nil || mount.Pass() != nil {
-			return true
-		}
-	}
-	return false
+	return v.refusal == nil && (v.entry.NeedsStatus() || v.entry.Pass() != nil)
 }
 
 // Status reports the response's final status, if possible before the client can
 // see it. Only the first call has any effect. Without one, as after a panic, a
-// charge stands and the gate counts no failure. It may come after Done.
+// charge stands and the auth throttle counts no failure. It may come after Done.
 func (v *Visit) Status(status int) {
 	if !v.NeedsStatus() || v.mark(hasStatus) {
 		return
 	}
-	for rule, mount := range v.mounts() {
-		if rule.gate != nil {
-			rule.leaveGate(mount, status)
-		} else if rule.countIf != nil {
-			mount.Respond(status)
-		}
+	if v.entry.Pass() != nil {
+		v.group.rules[0].finishAuth(&v.entry, status)
 	}
+	v.entry.Respond(status)
 }
 
-// HoldsPlace reports whether the request has a place under an [InFlight] limit.
+// HoldsPlace reports whether the request has a permit under an [InFlight] limit.
 // A connection that its handler hijacks then has to go through [Visit.Hijacked].
-func (v *Visit) HoldsPlace() bool {
-	for _, mount := range v.mounts() {
-		if mount.HoldsPlace() {
-			return true
-		}
-	}
-	return false
-}
+func (v *Visit) HoldsPlace() bool { return v.entry.HoldsPermit() }
 
-// leave is for each user of the visit's places. The last releases them.
+// leave is for each user of the visit's permits. The last releases them.
 func (v *Visit) leave() {
 	if v.users.Add(-1) < 0 {
-		for _, mount := range v.mounts() {
-			mount.Release()
-		}
+		v.entry.Release()
 	}
 }
 
 // Done ends the visit, and has to be called, also after a refusal or a panic.
 func (v *Visit) Done() {
-	if v.rule == nil {
+	if v.group == nil {
 		return
 	}
-	v.mount.Pass().Release()
+	v.entry.Pass().Release()
 	if v.HoldsPlace() && !v.mark(isDone) {
 		v.leave()
 	}
-	for rule, mount := range v.mounts() {
-		if rule.perRoute && mount.Charge() != nil && v.refusal == nil {
-			rule.checkRoute(mount.Charge().Outcome().Key.Route, &v.request)
+	for i, rule := range v.group.rules {
+		if charge := v.entry.Use(i).Charge(); rule.perRoute && charge != nil && v.refusal == nil {
+			rule.checkRoute(charge.First.Key.Route, &v.request)
 		}
 	}
 	// The server removes an upload's temporary files only from the request that it made.
@@ -205,4 +173,70 @@ func copyRoute(original, routed *http.Request) {
 			original.SetPathValue(name, value)
 		}
 	}
+}
+
+// Hijacked returns conn, which the request's handler has taken over, in a form
+// that keeps the visit's permits until it is closed. Give that to the
+// handler, and close it if the handler panics. Call Hijacked before Done.
+func (v *Visit) Hijacked(conn net.Conn) net.Conn {
+	if !v.HoldsPlace() {
+		return conn
+	}
+	v.users.Add(1)
+	c := &hijackedConn{Conn: conn, leave: sync.OnceFunc(v.leave)}
+	// Nothing else would end the lease of a connection that is dropped without a Close.
+	c.cleanup = runtime.AddCleanup(c, func(leave func()) { go leave() }, c.leave)
+	return c
+}
+
+type hijackedConn struct {
+	net.Conn
+	leave   func()
+	cleanup runtime.Cleanup
+}
+
+func (c *hijackedConn) Close() error {
+	c.cleanup.Stop()
+	defer c.leave()
+	return c.Conn.Close()
+}
+
+// CloseWrite is for proxies, which pass on the end of one direction.
+func (c *hijackedConn) CloseWrite() error {
+	if conn, ok := c.Conn.(interface{ CloseWrite() error }); ok {
+		return conn.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+// NetConn returns the connection underneath, as [tls.Conn.NetConn] does.
+func (c *hijackedConn) NetConn() net.Conn { return c.Conn }
+
+// serveWatched serves v's request. It tells v the status before the client can see it,
+// and ties v's permits to a hijacked connection. There is no status if next panics, or
+// gives up on a cancelled request. The caller ends the visit.
+func serveWatched(next http.Handler, w http.ResponseWriter, v *Visit) {
+	if _, canHijack := w.(http.Hijacker); !canHijack && v.Request().ProtoMajor > 1 && !v.NeedsStatus() {
+		// HTTP/2 has no hijacking, so there is nothing to watch.
+		next.ServeHTTP(w, v.Request())
+		return
+	}
+	watched := &statusWriter{Writer: *adapter.NewWriter(w, v, nil), visit: v}
+	_ = watched.Serve(func() error {
+		next.ServeHTTP(watched, v.Request())
+		return nil
+	})
+}
+
+// A statusWriter adds CloseNotify to the shared writer, which it holds by value to save an allocation.
+type statusWriter struct {
+	adapter.Writer
+	visit *Visit
+}
+
+// CloseNotify lets a gin engine run behind the middleware. Gin's Stream panics without it.
+func (w *statusWriter) CloseNotify() <-chan bool {
+	closed := make(chan bool, 1)
+	context.AfterFunc(w.visit.Request().Context(), func() { closed <- true })
+	return closed
 }

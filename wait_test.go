@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -199,12 +198,12 @@ func TestWaitersInAnOutage(t *testing.T) {
 		"local":  {ratelimit.OutageLocal(1), true, 4 * time.Second},
 		"share":  {ratelimit.OutageLocal(2), true, 8 * time.Second},
 		"allow":  {ratelimit.OutageAllow(), true, time.Second},
-		"refuse": {ratelimit.OutageRefuse(), false, time.Second},
+		"refuse": {ratelimit.OutageRefuse(), false, 10 * time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			bubble(t, func(t *testing.T) {
 				one := instances(1, ratelimit.Config{Outage: c.mode}, ratelimit.Allow(ratelimit.PerSecond(2)))[0]
-				results := queue(t.Context(), one.rule, ones(10)...)
+				results := queue(t.Context(), one.rule.Delay(10*time.Second), ones(10)...)
 				one.link.fail(errDown)
 				for _, w := range results()[2:] {
 					assert.Equal(t, c.allowed, w.err == nil, w.err)
@@ -278,10 +277,12 @@ func TestWaitersAreBounded(t *testing.T) {
 				limiter := ratelimit.New(ratelimit.Config{MaxWaiters: 3000}) // the race detector allows 8,128 goroutines
 				rule := limiter.Rule("jobs", byAccount, perMinute(1))
 				ctx, cancel := context.WithCancel(t.Context())
-				goroutines, bytes := runtime.NumGoroutine(), heap()
-				var refused atomic.Int64
+				bytes := heap()
+				var refused, waiting atomic.Int64
 				for i := range 100_000 {
 					go func() {
+						waiting.Add(1)
+						defer waiting.Add(-1)
 						if d, _ := rule.Wait(ctx, ratelimit.AccountKey(fmt.Sprint(i%keys)), 1); d.Status() == http.StatusTooManyRequests {
 							refused.Add(1)
 						}
@@ -292,7 +293,7 @@ func TestWaitersAreBounded(t *testing.T) {
 				}
 				synctest.Wait()
 				assert.EqualValues(t, 100_000-keys-want, refused.Load())
-				assert.InDelta(t, want, runtime.NumGoroutine()-goroutines, 10)
+				assert.EqualValues(t, want, waiting.Load())
 				t.Log((heap()-bytes)/int64(want), "bytes of heap for each")
 				assert.Less(t, heap()-bytes, int64(want)*6000)
 				cancel()
@@ -301,7 +302,7 @@ func TestWaitersAreBounded(t *testing.T) {
 	}
 }
 
-func TestHolderDoesNotWaitBehindThoseWhoWantItsPlace(t *testing.T) {
+func TestHolderDoesNotWaitBehindThoseWhoWantItsPermit(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		rule := instances(1, ratelimit.Config{}, inFlight(1, ratelimit.PerSecond(3)))[0].rule.Delay(time.Minute)
 		inner := rule.Cost(2).Handler(serving(func(r *http.Request) {
@@ -389,5 +390,60 @@ func TestLineLearnsOfChangesElsewhere(t *testing.T) {
 		upgraded.Store(true)
 		assert.Equal(t, 200, send(fleet[0].rule.Delay(time.Second).Handler(okHandler), as("alice")).Code)
 		assert.Equal(t, []time.Duration{time.Minute, 90 * time.Second}, []time.Duration{results()[1].at, results()[3].at})
+	})
+}
+
+func TestEachRuleOfAGroupWaitsForItsOwnDelay(t *testing.T) {
+	eachStore(t, func(t *testing.T, l *rig, _ bool) {
+		rate, streams := l.Rule("rate", byAccount, ratelimit.Allow(ratelimit.Per(1, 10*time.Second))), l.Rule("streams", byAccount, inFlight(1))
+		h := ratelimit.All(rate.Delay(30*time.Second), streams.Delay(100*time.Millisecond)).Handler(okHandler)
+		timed := func(status int, wait time.Duration, why string) {
+			start := time.Now()
+			assert.Equal(t, status, send(h, as("alice")).Code, why)
+			assert.InDelta(t, wait, time.Since(start), float64(30*time.Millisecond), why)
+		}
+		held := tryPermit(t, streams)
+		timed(429, 100*time.Millisecond, "the streams are full")
+		take(t, rate, 1)
+		timed(429, 100*time.Millisecond, "so is the rate")
+		time.AfterFunc(50*time.Millisecond, held.Release)
+		timed(200, 9900*time.Millisecond, "only the rate is in the way")
+	})
+}
+
+func TestWaitersWaitForTheStore(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		one := instances(1, ratelimit.Config{Outage: ratelimit.OutageRefuse()}, ratelimit.Allow(ratelimit.PerSecond(3)))[0]
+		take(t, one.rule, 3)
+		results := queue(t.Context(), one.rule.Delay(4*time.Second), ones(3)...)
+		one.link.freeze()
+		time.Sleep(3 * time.Second)
+		one.link.fail(nil)
+		for _, w := range results() {
+			assert.NoError(t, w.err)
+			assert.InDelta(t, 3200*time.Millisecond, w.at, float64(200*time.Millisecond))
+		}
+	})
+}
+
+func TestARefundWakesAWaiter(t *testing.T) {
+	eachStore(t, func(t *testing.T, l *rig, _ bool) {
+		rule := l.Rule("api", byAccount, ratelimit.Allow(ratelimit.PerHour(10)))
+		estimate := take(t, rule, 10)
+		results := queue(t.Context(), rule, 5)
+		time.Sleep(time.Second)
+		require.NoError(t, estimate.Settle(t.Context(), 5))
+		assert.InDelta(t, time.Second, results()[0].at, float64(10*time.Millisecond))
+	})
+}
+
+func TestARuleWithoutADelayFollowsChangesWhileItsGroupWaits(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l := newRig(ratelimit.Config{})
+		slow, other := l.Rule("slow", byAccount, perMinute(1)), l.Rule("other", byAccount, perMinute(5))
+		h := ratelimit.All(slow.Delay(time.Hour), other).Handler(okHandler)
+		send(h, as("alice"))
+		time.AfterFunc(time.Second, func() { assert.NoError(t, other.SetPolicy(perMinute(0))) })
+		assert.Equal(t, 429, send(h, as("alice")).Code)
 	})
 }

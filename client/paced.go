@@ -15,7 +15,7 @@ import (
 // Make it the Base of a [Transport], and retries wait on the rule too.
 //
 // A request waits as [ratelimit.Rule.Acquire] does, and fails with that error.
-// Under a limit in flight, it holds a place until its response's body has been
+// Under a limit in flight, it holds a permit until its response's body has been
 // read to the end or closed. A request that fails on its way stays charged,
 // since the server may have counted it.
 type Paced struct {

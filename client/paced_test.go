@@ -83,7 +83,7 @@ func TestFleetSharesAQuota(t *testing.T) {
 	})
 }
 
-func TestPacedHoldsAPlaceUntilTheResponseEnds(t *testing.T) {
+func TestPacedHoldsAPermitUntilTheResponseEnds(t *testing.T) {
 	rule := vendorRule(ratelimit.Config{}, ratelimit.InFlight(1))
 	call := func(answer answerFunc) (*http.Response, error) {
 		return (&client.Paced{Rule: rule, Base: answer}).RoundTrip(toVendor(t.Context(), nil))

@@ -31,6 +31,7 @@ import (
 // It takes the policy that a rule has when a file first names it for the code's,
 // and restores that when a file no longer does. In between, nothing else should
 // call [ratelimit.Rule.SetPolicy] on the rule, so give a limiter only one Loader.
+// After [ratelimit.Limiter.ReplaceRule], the rule has its new policy until a file is next applied.
 type Loader struct {
 	limiter *ratelimit.Limiter
 
@@ -106,7 +107,7 @@ func (l *Loader) readEntries(root node) (map[string]entry, error) {
 
 func (l *Loader) readEntry(rule *ratelimit.Rule, n node) (entry, error) {
 	e := entry{rule: rule, code: rule.Policy()}
-	if earlier, ok := l.applied[rule.Name()]; ok {
+	if earlier := l.applied[rule.Name()]; earlier.rule == rule {
 		e.code = earlier.code
 	}
 	code, err := unpack(e.code)
@@ -126,18 +127,19 @@ func (l *Loader) readEntry(rule *ratelimit.Rule, n node) (entry, error) {
 // SetPolicy does not fail halfway.
 func (l *Loader) set(entries map[string]entry) error {
 	for name, e := range entries {
-		if earlier, ok := l.applied[name]; ok && reflect.DeepEqual(earlier.settings, e.settings) {
+		if earlier := l.applied[name]; earlier.rule == e.rule && reflect.DeepEqual(earlier.settings, e.settings) {
 			continue
 		}
 		if err := e.rule.SetPolicy(e.result); err != nil {
 			return err
 		}
 	}
-	for name, earlier := range l.applied {
-		if _, stays := entries[name]; stays {
+	for _, rule := range l.limiter.Rules() { // which leaves out those that the code has since replaced or removed
+		earlier := l.applied[rule.Name()]
+		if _, stays := entries[rule.Name()]; stays || earlier.rule != rule {
 			continue
 		}
-		if err := earlier.rule.SetPolicy(earlier.code); err != nil {
+		if err := rule.SetPolicy(earlier.code); err != nil {
 			return err
 		}
 	}

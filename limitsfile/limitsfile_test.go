@@ -251,3 +251,24 @@ func TestStartingAndEndingATrial(t *testing.T) {
 	a.admits(a.api, "staff-a", 2)
 	assert.Equal(t, 2, tried, "commenting out the last tier ends the trial")
 }
+
+func TestAnOverrideNeedsNoLookUp(t *testing.T) {
+	a := newApp(t)
+	a.apply("api: {overrides: {nosuchtier-acme: 0/s}}")
+	d, err := a.api.Take(t.Context(), ratelimit.AccountKey("nosuchtier-acme"), 1)
+	require.NoError(t, err)
+	assert.False(t, d.Allowed)
+}
+
+func TestRulesThatTheCodeReplacesOrRemoves(t *testing.T) {
+	a := newApp(t)
+	a.apply("login: 9/m\ncontract: 9/m")
+	_, err := a.limiter.ReplaceRule("login", ratelimit.ByIP(), perMinute(5))
+	require.NoError(t, err)
+	require.NoError(t, a.limiter.RemoveRule("contract"))
+
+	a.apply("login: 9/m")
+	assert.Equal(t, "9/m", a.limits(a.login, "alice"), "the same settings are applied again")
+	a.apply("api: 1/m")
+	assert.Equal(t, "5/m", a.limits(a.login, "alice"), "the code's policy is the new one")
+}

@@ -28,7 +28,7 @@ const (
 type Store struct {
 	maxKeys int64
 	start   time.Time
-	since   func(time.Time) time.Duration
+	now     func() time.Time // nil for the system's clock
 	shards  []shard
 	due     []atomic.Int64 // when each shard is next worth sweeping
 
@@ -53,9 +53,19 @@ func MaxKeys(n int) Option {
 	return func(s *Store) { s.maxKeys = int64(n) }
 }
 
+// Clock makes the store read the time from now, in place of the system's clock,
+// as for replaying a log or for a test. The function has to be safe for
+// concurrent use. Clock panics if it is nil.
+func Clock(now func() time.Time) Option {
+	if now == nil {
+		panic("memstore: Clock needs a function")
+	}
+	return func(s *Store) { s.now = now }
+}
+
 // New returns an empty store.
 func New(options ...Option) *Store {
-	s := &Store{maxKeys: defaultMaxKeys, start: time.Now(), since: time.Since}
+	s := &Store{maxKeys: defaultMaxKeys, start: time.Now()}
 	for _, option := range options {
 		option(s)
 	}
@@ -71,6 +81,9 @@ func (s *Store) Len() int { return int(s.keys.Load()) }
 
 // Node implements [store.Store].
 func (s *Store) Node(store.Key) string { return "memory" }
+
+// InProcess implements [store.InProcess]. It vouches for the store itself, and not for a wrapper around it.
+func (s *Store) InProcess(given store.Store) bool { return given == store.Store(s) }
 
 // Do implements [store.Store].
 func (s *Store) Do(ctx context.Context, req store.Request) (res store.Result, err error) {
@@ -112,7 +125,11 @@ func (s *Store) tidy(index int, added *entry, turn int, sweep bool, now int64) {
 // clock reads the monotonic clock. The wall clock costs as much again, so a
 // shard checks only once a second whether that has been set.
 func (s *Store) clock(sh *shard) algo.Clock {
-	now := s.start.UnixMilli() + s.since(s.start).Milliseconds()
+	if s.now != nil {
+		now := s.now().UnixMilli()
+		return algo.Clock{Now: now, Wall: now}
+	}
+	now := s.start.UnixMilli() + time.Since(s.start).Milliseconds()
 	if now < sh.wallChecked || now >= sh.wallChecked+1000 {
 		t := time.Now()
 		sh.wallChecked, sh.wallAhead = now, (t.Round(0).Sub(s.start) - t.Sub(s.start)).Round(time.Millisecond).Milliseconds()

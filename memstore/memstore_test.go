@@ -18,12 +18,8 @@ import (
 func TestConformance(t *testing.T) {
 	shared := New()
 	storetest.Run(t, storetest.Subject{
-		Open: func(*testing.T) store.Store { return shared },
-		OpenAt: func(_ *testing.T, now func() time.Time) store.Store {
-			s := New()
-			s.since = func(start time.Time) time.Duration { return now().Sub(start) }
-			return s
-		},
+		Open:   func(*testing.T) store.Store { return shared },
+		OpenAt: func(_ *testing.T, now func() time.Time) store.Store { return New(Clock(now)) },
 		Strict: true, Calendars: true, InFlight: true, TakesAll: true,
 	})
 }

@@ -19,7 +19,7 @@ var (
 	// Redis runs the whole script at each call, and defining a function is much of
 	// that work. So what an admission does not need is defined only on demand.
 	script = fillInConstants(join("pack", "start", "log", "shortcut", "advance") +
-		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "places", "other"), 1))
+		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "permits", "other"), 1))
 
 	scriptHash = redis.NewScript(script).Hash()
 )
@@ -40,13 +40,13 @@ var (
 
 		// The bytes A7 52, alone and with a version, as one number.
 		"MAGIC": 0x52A7, "FORMAT_1": 0x0152A7, "FORMAT_2": 0x0252A7,
-		"HEADER_SIZE": 20, "OFFSET_AT": 14, "STANDING_SIZE": 32, "WINDOW_SIZE": 42, "PLACE_SIZE": 12,
+		"HEADER_SIZE": 20, "OFFSET_AT": 14, "STANDING_SIZE": 32, "WINDOW_SIZE": 42, "PERMIT_SIZE": 12,
 		"LEASE_SIZE": leaseSize, "PENALTY_SIZE": 13, "LIMIT_SIZE": limitSize, "PERIODS_SIZE": periodsSize,
 		"FIRST_LIMIT_AT": headerSize + 1,
 	}
 	layouts = map[string]string{
 		"HEADER_FORMAT": "<I3I4I6I6I1", "STANDING_FORMAT": "<I4I6I6I6I1I6I3", "WINDOW_FORMAT": "<I1I5I7I6I6I7I6I2I2",
-		"PLACE_FORMAT": "<I6I6", "STEP_FORMAT": "<I1I1I1I2I3I2I7I6",
+		"PERMIT_FORMAT": "<I6I6", "STEP_FORMAT": "<I1I1I1I2I3I2I7I6",
 		"LIMIT_FORMAT": "<I1I5I7I7", "PERIODS_FORMAT": "<I6I6I6I6", "ENDING_FORMAT": "<I6I2",
 
 		// A header and a window. The offset and the standing are read as one number, and so are the algorithm and the size.

@@ -25,7 +25,7 @@ type Op uint8
 // The operations. Each answers with the state that it leaves.
 const (
 	// Take charges Cost to every limit if all have room and the key is not
-	// banned. Otherwise it charges none, and may count a strike, though not for want of a place.
+	// banned. Otherwise it charges none, and may count a strike, though not for want of a permit.
 	Take Op = iota + 1
 	// Peek reports whether Take would pass, and changes nothing.
 	Peek
@@ -35,7 +35,7 @@ const (
 	Ban
 	// Unban ends a ban, a demotion and a streak of strikes. Usage stays.
 	Unban
-	// Reset forgets the record, but for any places that are held.
+	// Reset forgets the record, but for any permits that are held.
 	Reset
 	// Probe writes the record back as it is, or an empty one that lasts a
 	// second, to learn whether the node takes writes.
@@ -47,10 +47,10 @@ const (
 	// though their refunds are made. It is sent only to an [AllTaker].
 	TakeAll
 	// Renew extends each of Leases to a full lease from now, under the request's
-	// one limit, which is InFlight. Those that hold no place take one in turn, while
+	// one limit, which is InFlight. Those that hold no permit take one in turn, while
 	// there is room. The rest are [Result.Lost].
 	Renew
-	// Release gives up the places of Leases, under the request's one limit, which is InFlight.
+	// Release gives up the permits of Leases, under the request's one limit, which is InFlight.
 	Release
 )
 
@@ -83,8 +83,8 @@ type Request struct {
 
 	Duration time.Duration // for Ban; may be Forever
 
-	// Lease is the id, up to MaxLease, under which a Take holds a place. With zero,
-	// a Take or a Peek needs no place, and an InFlight limit is only reported.
+	// Lease is the id, up to MaxLease, under which a Take holds a permit. With zero,
+	// a Take or a Peek needs no permit, and an InFlight limit is only reported.
 	Lease  uint64
 	Leases []uint64 // for Renew and Release; all different
 
@@ -110,9 +110,9 @@ const (
 	// Calendar counts in the days, the weeks from Monday or the months of a time
 	// zone. Its Window is [Day], [Week] or [Month].
 	Calendar
-	// InFlight counts places, of which a request holds one whatever its cost. Its
-	// Window is the length of a place's lease. A request has at most one such limit,
-	// and a record one set of places, whatever their leases.
+	// InFlight counts permits, of which a request holds one whatever its cost. Its
+	// Window is the length of a permit's lease. A request has at most one such limit,
+	// and a record one set of permits, whatever their leases.
 	InFlight
 )
 

@@ -43,7 +43,7 @@ type Usage struct {
 	Reset time.Duration
 	// Wait is the time until there is room for the request's cost, taken as at
 	// least 1. It is Forever if the cost is above the undemoted limit. For want of
-	// a place it is a second, as nobody knows when one will be given up.
+	// a permit it is a second, as nobody knows when one will be given up.
 	Wait time.Duration
 
 	// These confirm that the limit was counted as what it is, and not mistaken for another algorithm.

@@ -53,6 +53,16 @@ type AllTaker interface {
 	TakesAll() bool
 }
 
+// An InProcess is a [Store] that may keep its records in this process. Such a store
+// never fails and is quick to ask, so the limiter puts no cache of refusals, outage
+// mode or circuit breaker in front of it. Any other store gives the same answers, a little more slowly.
+type InProcess interface {
+	// InProcess reports whether s, the store that the limiter was given, is such a store.
+	// That is the receiver, or a wrapper that embeds it and may add failures of its
+	// own. A wrapper that adds none, as for tracing, can say so with a method of its own.
+	InProcess(s Store) bool
+}
+
 // Every error from a store counts as an outage of the key's node, except
 // these two, [errors.ErrUnsupported] and the caller's own cancellation.
 var (

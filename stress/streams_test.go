@@ -19,7 +19,7 @@ import (
 )
 
 const (
-	places    = 2
+	permits   = 2
 	lease     = 1500 * time.Millisecond
 	perSecond = 50
 )
@@ -37,7 +37,7 @@ func (a app) mountStreams(mux *http.ServeMux, limiter *ratelimit.Limiter) {
 		}
 		_, _ = fmt.Fprintln(w, began.UnixMicro(), time.Now().UnixMicro())
 	})
-	streams := limiter.Rule("streams", everyone, ratelimit.Allow(ratelimit.InFlight(places).Lease(lease)))
+	streams := limiter.Rule("streams", everyone, ratelimit.Allow(ratelimit.InFlight(permits).Lease(lease)))
 	mux.Handle("/refusing/{length}", streams.Handler(work))
 	mux.Handle("/waiting/{length}", streams.Delay(time.Minute).Handler(work))
 	mux.Handle("/paced/{length}", limiter.Rule("paced", everyone, ratelimit.Allow(ratelimit.PerSecond(perSecond))).Delay(time.Minute).Handler(work))
@@ -123,19 +123,19 @@ func TestStressInFlight(t *testing.T) {
 			require.NoError(t, err)
 
 			most := mostAtOnce(slices.Concat([]run{first}, refusing, waiting))
-			assert.Equal(t, places, most)
+			assert.Equal(t, permits, most)
 			assert.NotEmpty(t, refusing)
 			assert.NotEmpty(t, waiting)
 			assert.Zero(t, w.collect(t).Degraded)
-			fmt.Printf("%d in flight, %s: at most %d at once, of %d that would not wait and %d that would\n", places, store, most, len(refusing), len(waiting))
-			fmt.Printf("%d in flight, %s: back %v after a kill, on a lease of %v\n", places, store, placesReturn(t, w.apps[0], w.apps[1]).Round(time.Millisecond), lease)
+			fmt.Printf("%d in flight, %s: at most %d at once, of %d that would not wait and %d that would\n", permits, store, most, len(refusing), len(waiting))
+			fmt.Printf("%d in flight, %s: back %v after a kill, on a lease of %v\n", permits, store, permitsReturn(t, w.apps[0], w.apps[1]).Round(time.Millisecond), lease)
 		})
 	}
 }
 
-// placesReturn kills the instance that holds every place, and returns how long it is until the other gets one.
-func placesReturn(t *testing.T, holder, other *testserver.Process) time.Duration {
-	for range places {
+// permitsReturn kills the instance that holds every permit, and returns how long it is until the other gets one.
+func permitsReturn(t *testing.T, holder, other *testserver.Process) time.Duration {
+	for range permits {
 		resp, err := openStream(t.Context(), http.DefaultClient, holder.Addr, "/waiting/1m")
 		require.NoError(t, err)
 		t.Cleanup(func() { _ = resp.Body.Close() })

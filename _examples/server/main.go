@@ -1,4 +1,4 @@
-// Command server is the demo: tiers, penalties and a gate on chi, over any of the stores.
+// Command server is the demo: tiers, penalties and an auth throttle on chi, over any of the stores.
 package main
 
 import (
@@ -78,7 +78,7 @@ func run() error {
 		return err
 	case <-ctx.Done():
 		slog.Info("stopping")
-		// What still runs after 3 s is a stream. It is ended, so that it gives its place back.
+		// What still runs after 3 s is a stream. It is ended, so that it gives its permit back.
 		defer time.AfterFunc(3*time.Second, endRequests).Stop()
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()

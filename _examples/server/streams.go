@@ -8,7 +8,7 @@ import (
 
 const defaultSeconds, maxSeconds = 5, 30
 
-// stream sends an event at once and after each second, unless it loses its place.
+// stream sends an event at once and after each second, unless it loses its permit.
 func stream(w http.ResponseWriter, r *http.Request, lost <-chan struct{}) {
 	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-store")

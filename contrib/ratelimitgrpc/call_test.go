@@ -66,7 +66,7 @@ func TestGuessingIsStopped(t *testing.T) {
 	})
 }
 
-func TestOpenStreamsHoldNoPlaceOnceTheyHaveAnswered(t *testing.T) {
+func TestOpenStreamsHoldNoPermitOnceTheyHaveAnswered(t *testing.T) {
 	for name, answer := range map[string]func(serverStream) error{
 		"message": func(s serverStream) error { return s.Send(&testpb.StreamingOutputCallResponse{}) },
 		"header":  func(s serverStream) error { return s.SendHeader(nil) },
@@ -110,7 +110,7 @@ func TestStreamsStatusIsDecidedByItsFirstMessageOrItsEnd(t *testing.T) {
 	}
 }
 
-func TestPanicKeepsItsChargeAndFreesItsPlace(t *testing.T) {
+func TestPanicKeepsItsChargeAndFreesItsPermit(t *testing.T) {
 	recovery := around(func(next func() error) (err error) {
 		defer func() {
 			if recover() != nil {

@@ -46,7 +46,7 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 		granted:         counter("ratelimit.granted_units", "{unit}", "Units added to callers' calendar limits."),
 		storeErrors:     counter("ratelimit.store.errors", "{error}", "Calls to the store that failed."),
 		lookupErrors:    counter("ratelimit.lookup.errors", "{error}", "Verifiers and tier lookups that failed."),
-		lostLeases:      counter("ratelimit.lost_leases", "{lease}", "Places in flight that were lost while they were held."),
+		lostLeases:      counter("ratelimit.lost_leases", "{lease}", "Permits that were lost while they were held."),
 
 		storeDuration: seconds("ratelimit.store.duration", "Time that decisions waited for the store.",
 			0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10),

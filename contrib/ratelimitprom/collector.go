@@ -62,7 +62,7 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 		granted:         counter("ratelimit_granted_units_total", "Units added to callers' calendar limits.", "rule", "tier"),
 		storeErrors:     counter("ratelimit_store_errors_total", "Calls to the store that failed.", "rule"),
 		lookupErrors:    counter("ratelimit_lookup_errors_total", "Verifiers and tier lookups that failed.", "rule"),
-		lostLeases:      counter("ratelimit_lost_leases_total", "Places in flight that were lost while they were held.", "rule"),
+		lostLeases:      counter("ratelimit_lost_leases_total", "Permits that were lost while they were held.", "rule"),
 
 		storeLatency: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "ratelimit_store_latency_seconds", Help: "Time that decisions waited for the store.",

@@ -147,7 +147,7 @@ func TestLostLease(t *testing.T) {
 		require.NoError(t, err)
 		defer held.Release()
 
-		// Another instance, which still reaches the store, takes the place once its lease has run out.
+		// Another instance, which still reaches the store, takes the permit once its lease has run out.
 		db.down.Store(true)
 		taken, err := ratelimit.New(ratelimit.Config{Store: db.Store}).Rule("streams", ratelimit.ByIP(), one).Acquire(t.Context(), alice, 1)
 		require.NoError(t, err)

@@ -49,6 +49,8 @@ func (r *Record) Assume(l *store.Limit, k Known) {
 		start := then
 		if after := k.Drops[0].After; after > 0 {
 			start = then + min(after, w.size) - w.size
+		} else if l.Algorithm == store.Aligned {
+			start = then - (r.wallNow()-k.Age)%w.size
 		}
 		w.used, w.first, w.last = k.Used, start, start
 	}
@@ -68,8 +70,10 @@ func (r *Record) Scale(capacity int64) int64 { return r.standing.scale(capacity)
 // Used returns the units in use under l.
 func (r *Record) Used(l *store.Limit) int64 { return r.window(l).units() }
 
-// Beyond returns by how many units the usage of l exceeds that in other, rounded up.
-func (r *Record) Beyond(other *Record, l *store.Limit) int64 {
-	excess := window{algorithm: l.Algorithm, size: l.Window.Milliseconds(), used: max(r.window(l).used-other.window(l).used, 0)}
-	return excess.units()
+// Ends returns when the units now in use under l will all have left its window.
+func (r *Record) Ends(l *store.Limit) int64 {
+	if w := r.window(l); w.inUse() {
+		return w.ends()
+	}
+	return r.now
 }

@@ -21,7 +21,7 @@ func ShapeOf(l *store.Limit) Shape {
 	shape := Shape{Algorithm: l.Algorithm, Size: l.Window.Milliseconds()}
 	switch l.Algorithm {
 	case store.InFlight:
-		shape.Size = 0 // places of any lease count together
+		shape.Size = 0 // permits of any lease count together
 	case store.Calendar:
 		shape.Start = (zoneHash(l.Start.Zone) + int64(max(l.Start.Day, 1)-1)*store.Day.Milliseconds() + l.Start.Time.Milliseconds()) % (1 << 48)
 	}

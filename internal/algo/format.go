@@ -12,7 +12,7 @@ import (
 const (
 	magic = "\xa7R"
 
-	// Format 2 is format 1 with calendars and places, and only a record that has either is written in it.
+	// Format 2 is format 1 with calendars and permits, and only a record that has either is written in it.
 	version      = 1
 	laterVersion = 2
 
@@ -168,7 +168,7 @@ func (r *Record) decodeFields(data []byte) error {
 			return errGarbage
 		}
 		if w.algorithm == store.InFlight {
-			n = int(w.used) * placeSize
+			n = int(w.used) * permitSize
 		}
 		if n > len(data) {
 			return errGarbage

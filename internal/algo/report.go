@@ -13,7 +13,7 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 		l, u := &req.Limits[i], &res.Usage[i]
 		w := r.window(l)
 		if w.algorithm == store.InFlight {
-			*u = PlaceUsage(r.standing.scale(l.Count), w.used, req.Lease != 0)
+			*u = PermitUsage(r.standing.scale(l.Count), w.used, req.Lease != 0)
 			continue
 		}
 		full := Capacity(l) + w.granted()

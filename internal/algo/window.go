@@ -10,7 +10,7 @@ import "github.com/ratelimit/ratelimit/store"
 //	Fixed    units              first hit     start of window   -
 //	Bucket   units times size   first hit     when measured     refill per size
 //	Calendar units              when opened   Shape.Start       units granted
-//	InFlight places             see places.go
+//	InFlight permits             see permits.go
 //
 // Aligned is like Fixed. Only Sliding uses entries. Calendar keeps the
 // end of its period in prev, and is not empty while it has a grant.
@@ -79,7 +79,7 @@ func (w *window) expire(now int64) {
 	case w.algorithm == store.Sliding && w.first+w.size <= now:
 		w.slide(now)
 	case w.algorithm == store.InFlight && w.first <= now:
-		w.dropEndedPlaces(now)
+		w.dropEndedPermits(now)
 	}
 }
 

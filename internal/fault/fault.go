@@ -1,4 +1,4 @@
-// Package fault lets this module's stores tell the decider more about an error
+// Package fault lets this module's stores tell the limiter more about an error
 // than the store contract asks for. An error without these marks is the worst
 // case: an outage, in which the request may have been applied.
 package fault
@@ -59,4 +59,17 @@ func InDoubt(err error) bool {
 func Closed(err error) bool {
 	return errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) ||
 		errors.Is(err, syscall.ECONNRESET) || errors.Is(err, syscall.EPIPE)
+}
+
+// MayHaveApplied reports whether the store may have carried out a request that ended with err, which may be nil.
+func MayHaveApplied(err error) bool { return err == nil || InDoubt(err) && !Permanent(err) }
+
+// Outage reports whether err is about the node, and not about one record or one call.
+func Outage(err error) bool {
+	return err != nil && !errors.Is(err, store.ErrContention) && !errors.Is(err, ErrLost) && !Permanent(err)
+}
+
+// Permanent reports whether the same request would fail in the same way at any time.
+func Permanent(err error) bool {
+	return errors.Is(err, store.ErrNewerFormat) || errors.Is(err, errors.ErrUnsupported)
 }

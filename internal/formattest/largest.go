@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Largest checks that st keeps a record with as many places in flight as a limit can have.
+// Largest checks that st keeps a record with as many permits as a limit can have.
 func Largest(t *testing.T, st store.Store) {
 	req := store.Request{
 		Op: store.Renew, Key: store.Key{Rule: "largest"}, Timeout: time.Minute,

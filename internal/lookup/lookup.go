@@ -18,14 +18,15 @@ const (
 )
 
 // A Cache has at most one look-up in flight for each key, and keeps a key's last answer through errors.
-type Cache[V any] struct {
+type Cache[V comparable] struct {
 	life time.Duration
+	now  func() time.Time
 
 	mu      sync.RWMutex
 	entries map[keyhash.Sum]*entry[V]
 }
 
-type entry[V any] struct {
+type entry[V comparable] struct {
 	value     V
 	known     bool      // there is a value, however old
 	forgotten bool      // it is to be used only if a new look-up fails
@@ -33,18 +34,19 @@ type entry[V any] struct {
 	loading   chan struct{}
 }
 
-// New returns a cache whose answers last for life.
-func New[V any](life time.Duration) *Cache[V] {
-	return &Cache[V]{life: life, entries: map[keyhash.Sum]*entry[V]{}}
+// New returns a cache whose answers last for life, on the given clock.
+func New[V comparable](life time.Duration, now func() time.Time) *Cache[V] {
+	return &Cache[V]{life: life, now: now, entries: map[keyhash.Sum]*entry[V]{}}
 }
 
-// Get returns the key's answer, and whether it has one. The error is that of
-// load, if this call ran it. While one call refreshes an answer, others get the old one.
-func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, error)) (_ V, known bool, _ error) {
+// Get returns the key's answer, or the zero value if it has none. The error is that
+// of load, if this call ran it. While one call refreshes an answer, others get the old one.
+// Any value that load returns with an error is kept too, but is looked up again as soon as an error is.
+func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, error)) (V, error) {
 	for { // Each turn follows a look-up that ended with its own caller's context.
 		e, usable := c.peek(key)
 		if usable {
-			return e.value, e.known, nil
+			return e.value, nil
 		}
 		if mine := c.startLoading(key); mine != nil {
 			return c.load(ctx, mine, load)
@@ -55,7 +57,7 @@ func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, err
 		select {
 		case <-e.loading:
 		case <-ctx.Done():
-			return e.value, e.known, nil
+			return e.value, nil
 		}
 	}
 }
@@ -68,7 +70,7 @@ func (c *Cache[V]) peek(key keyhash.Sum) (_ entry[V], usable bool) {
 	if e == nil {
 		return entry[V]{}, false
 	}
-	return *e, time.Now().Before(e.expires) || e.loading != nil && e.known && !e.forgotten
+	return *e, c.now().Before(e.expires) || e.loading != nil && e.known && !e.forgotten
 }
 
 // startLoading returns the key's entry, if it needs a look-up and has none in flight.
@@ -81,14 +83,14 @@ func (c *Cache[V]) startLoading(key keyhash.Sum) *entry[V] {
 		e = new(entry[V])
 		c.entries[key] = e
 	}
-	if e.loading != nil || time.Now().Before(e.expires) {
+	if e.loading != nil || c.now().Before(e.expires) {
 		return nil
 	}
 	e.loading = make(chan struct{})
 	return e
 }
 
-func (c *Cache[V]) load(ctx context.Context, e *entry[V], load func() (V, error)) (_ V, known bool, _ error) {
+func (c *Cache[V]) load(ctx context.Context, e *entry[V], load func() (V, error)) (V, error) {
 	defer func() { // also if load panics
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -99,13 +101,16 @@ func (c *Cache[V]) load(ctx context.Context, e *entry[V], load func() (V, error)
 
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err == nil || value != *new(V) {
+		e.value, e.known, e.forgotten = value, true, false
+	}
 	switch {
 	case err == nil:
-		e.value, e.known, e.forgotten, e.expires = value, true, false, time.Now().Add(c.life)
+		e.expires = c.now().Add(c.life)
 	case ctx.Err() == nil:
-		e.expires = time.Now().Add(min(c.life, errorPause))
+		e.expires = c.now().Add(min(c.life, errorPause))
 	}
-	return e.value, e.known, err
+	return e.value, err
 }
 
 // makeRoom drops the oldest of a few entries. A map's order makes them a random few.

@@ -9,19 +9,19 @@ local function rarely(pack, read)
     return math.floor(count / WHOLE) * share + math.ceil(count % WHOLE * share / WHOLE)
   end
 
-  -- rewrite drops the places that end by now. Those whose ids are in named, if
+  -- rewrite drops the permits that end by now. Those whose ids are in named, if
   -- that is given, end no earlier than renewed, and are marked there. The keys of
   -- named are negated: for a small positive one, miniredis grows an array that long.
   local function rewrite(log, now, named, renewed)
     local kept, first, last = {}, 0, 0
-    for at = 1, #log, PLACE_SIZE do
-      local id, finish = read(PLACE_FORMAT, log, at)
+    for at = 1, #log, PERMIT_SIZE do
+      local id, finish = read(PERMIT_FORMAT, log, at)
       if named and named[-id] ~= nil then
         named[-id] = true
         if finish < renewed then finish = renewed end
       end
       if finish > now and finish <= LATEST then
-        kept[#kept + 1] = pack(PLACE_FORMAT, id, finish)
+        kept[#kept + 1] = pack(PERMIT_FORMAT, id, finish)
         if first == 0 or finish < first then first = finish end
         if finish > last then last = finish end
       end
@@ -88,7 +88,7 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
         readFormat, ended = FORMAT_2, prev <= wall
       elseif algorithm == IN_FLIGHT then
         plausible = size == 0 and used > 0 and used <= MAX_PLACES and last <= LATEST
-        readFormat, n = FORMAT_2, used * PLACE_SIZE
+        readFormat, n = FORMAT_2, used * PERMIT_SIZE
       end
       at = logAt + n
       if not plausible or at > length + 1 then return nil end
@@ -183,7 +183,7 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
         local ends = now + leaseLength
         if used == 0 or ends < first then first = ends end
         if ends > last then last = ends end
-        added, logged = 1, pack(PLACE_FORMAT, lease, ends)
+        added, logged = 1, pack(PERMIT_FORMAT, lease, ends)
       elseif used == 0 and algorithm ~= CALENDAR then
         first, last = now, algorithm == ALIGNED and now - wall % size or now
       end

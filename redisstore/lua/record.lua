@@ -53,7 +53,7 @@ local function decode(record)
   end
   while at <= #record do
     local algorithm, size, used, first, last, tail, prev, entries, n, logAt = read(WINDOW_FORMAT, record, at)
-    at = logAt + (algorithm == IN_FLIGHT and used * PLACE_SIZE or n)
+    at = logAt + (algorithm == IN_FLIGHT and used * PERMIT_SIZE or n)
     r[#r + 1] = {
       algorithm = algorithm, size = size, used = used, first = first, last = last,
       tail = tail, prev = prev, entries = entries, log = sub(record, logAt, at - 1),

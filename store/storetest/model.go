@@ -14,7 +14,7 @@ import (
 // code with any store. Times are Unix milliseconds.
 type model struct {
 	windows map[shape]*modelWindow
-	places  modelPlaces
+	permits modelPermits
 
 	strikes             int
 	struck              int64 // the end of the last period with a strike
@@ -259,7 +259,7 @@ func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res sto
 	var inFlight store.Limit
 	if i := slices.IndexFunc(req.Limits, isInFlight); i >= 0 {
 		inFlight = req.Limits[i]
-		wait := m.placeUsage(now, inFlight, req).Wait
+		wait := m.permitUsage(now, inFlight, req).Wait
 		fits, possible = fits && wait == 0, possible && wait != store.Forever
 	}
 	res.Allowed = fits && (req.Op == store.Take || req.Op == store.Peek)
@@ -268,7 +268,7 @@ func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res sto
 	case req.Op == store.Take && fits, req.Op == store.Charge && req.Cost > 0:
 		charge = modelCharge{}
 		if req.Op == store.Take && req.Lease != 0 {
-			m.places[req.Lease] = end(now, inFlight.Window)
+			m.permits[req.Lease] = end(now, inFlight.Window)
 		}
 		for _, l := range rates {
 			charge[m.window(l)] = m.window(l).charge(now, req.Cost, m.scaled(now, l.Count))
@@ -287,14 +287,14 @@ func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res sto
 			}
 		}
 	case req.Op == store.Unban:
-		*m = model{windows: m.windows, places: m.places}
+		*m = model{windows: m.windows, permits: m.permits}
 	case req.Op == store.Reset:
-		*m = model{windows: map[shape]*modelWindow{}, places: m.places}
+		*m = model{windows: map[shape]*modelWindow{}, permits: m.permits}
 	case req.Op == store.Renew:
 		res.Lost = m.renew(now, inFlight, req.Leases)
 	case req.Op == store.Release:
 		for _, id := range req.Leases {
-			delete(m.places, id)
+			delete(m.permits, id)
 		}
 	}
 	m.report(now, req, &res)
@@ -305,7 +305,7 @@ func (m *model) report(now int64, req *store.Request, res *store.Result) {
 	res.Now = time.UnixMilli(now)
 	for _, l := range req.Limits {
 		if isInFlight(l) {
-			res.Usage = append(res.Usage, m.placeUsage(now, l, req))
+			res.Usage = append(res.Usage, m.permitUsage(now, l, req))
 			continue
 		}
 		w := m.window(l)

@@ -74,7 +74,7 @@ func againstModel(t *testing.T, s Subject) {
 }
 
 // features are what a run uses beyond the first release's contract.
-type features struct{ calendars, places bool }
+type features struct{ calendars, permits bool }
 
 func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with features) {
 	calendars := with.calendars
@@ -84,7 +84,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 		charge  modelCharge
 	}
 	var charges []open
-	m, key := model{windows: map[shape]*modelWindow{}, places: modelPlaces{}}, newKey()
+	m, key := model{windows: map[shape]*modelWindow{}, permits: modelPermits{}}, newKey()
 	period := pick(rng, 400*time.Millisecond, 3*time.Second)
 	policy, pace := randomPolicy(rng, period), pick[int64](rng, 30, 200, 1000)
 	var promised time.Duration
@@ -94,7 +94,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 			if policy = randomPolicy(rng, period); calendars {
 				policy = withCalendar(rng, policy)
 			}
-			if with.places {
+			if with.permits {
 				policy = withInFlight(rng, policy)
 			}
 		}
@@ -129,8 +129,8 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 		case n > 93 && calendars:
 			req.Op = store.Grant
 		}
-		if req.Key = key; with.places && req.Refund == 0 {
-			usePlaces(rng, &req, m.places)
+		if req.Key = key; with.permits && req.Refund == 0 {
+			usePermits(rng, &req, m.permits)
 		}
 
 		got := do(t, st, req)

@@ -66,8 +66,8 @@ func Run(t *testing.T, s Subject) {
 		run("WindowCap", windowCap)
 	}
 	if s.InFlight {
-		run("PlaceRace", placeRace)
-		run("ManyPlaces", manyPlaces)
+		run("PlaceRace", permitRace)
+		run("ManyPlaces", manyPermits)
 	}
 	if s.TakesAll {
 		run("TakeAll", takeAll)
@@ -84,7 +84,7 @@ func Run(t *testing.T, s Subject) {
 		run("CalendarModel", calendarsAgainstModel)
 	}
 	if s.InFlight {
-		run("PlaceModel", placesAgainstModel)
+		run("PlaceModel", permitsAgainstModel)
 	}
 }
 

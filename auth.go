@@ -1,0 +1,202 @@
+package ratelimit
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/auth"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/scope"
+	"github.com/ratelimit/ratelimit/memstore"
+)
+
+// FailedAuth returns the auth throttle of [Config.FailedAuth] as a rule, named "failed-auth",
+// and panics if that is not set. Verifiers run behind it without being mounted.
+// Use it with [Limiter.IPKey] to inspect or reset an address.
+//
+// Its Handler puts the same throttle in front of the application's own
+// authentication, and counts each 401 as a failure, or the statuses that
+// CountIf chooses. A failure costs 1, or the variant's Cost. A request holds one
+// of its address's MaxVerifications permits until its status is written, or a rule
+// further in finds its account. Penalties and PerRoute do not apply, and are warned of.
+//
+// A failure is counted after the check, so that valid requests are never
+// refused for being many. Parallel guesses can therefore overshoot, by at most
+// MaxVerifications on each instance, and the overshoot lengthens the wait.
+func (l *Limiter) FailedAuth() *Rule {
+	must(l.failedAuth != nil, "Config.FailedAuth is not set")
+	return l.failedAuth
+}
+
+func (l *Limiter) newFailedAuth() *Rule {
+	var repeats call.Layer
+	if l.config.FailedAuthOnce {
+		repeats = l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxRepeatedCredentials)))
+	}
+	// Whatever the limiter's outage mode, guessing stays limited.
+	rule := l.Rule("failed-auth", ByIP(), Allow(l.config.FailedAuth)).OnOutage(OutageLocal(1))
+	rule.throttle = auth.New(l.stack, repeats, l.config.MaxVerifications)
+	if len(l.config.FailedAuthExempt) > 0 {
+		rule = rule.Skip(l.isFrom(mustParseNetworks("FailedAuthExempt", l.config.FailedAuthExempt)))
+	}
+	return rule
+}
+
+const maxRepeatedCredentials = 65_536
+
+// enterThrottle returns a pass for the credential, or a refusal. The rule is a variant of FailedAuth.
+func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, *call.Member) {
+	address := c.ipKey()
+	key, policy := r.storeKey(address, ""), r.choose(c.entry, address).policy
+	if len(policy.Penalties) > 0 {
+		r.warn("the penalties of the FailedAuth rule have no effect, since a failed credential earns no strike", nil)
+	}
+	var failure call.Member
+	r.describe(&failure, &key, choice{policy: policy}, r.costFor(c.request))
+	failure.Outage = r.outageFor(c)
+
+	pass, barred := r.throttle.Enter(c.entry, auth.Attempt{
+		Credential: credential, Failure: failure, Shadow: r.shadow,
+		LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(r.throttle),
+	})
+	r.report(c.entry, barred, nil)
+	return pass, barred
+}
+
+// countFailure counts a wrong credential.
+func (r *Rule) countFailure(ctx context.Context, pass *auth.Pass) {
+	r.report(context.WithoutCancel(ctx), pass.Fail(ctx), nil)
+}
+
+// checkAuth is [Group.check] for the auth throttle in front of the application's own authentication.
+func (r *Rule) checkAuth(c caller, h http.Header) *refusal {
+	if c.entry.HeldPass(r.throttle) != nil {
+		return nil // it is mounted further out as well
+	}
+	if r.perRoute || r.route != "" {
+		r.warn("PerRoute and Route have no effect on the FailedAuth rule, which counts by address alone", nil)
+	}
+	header := c.request.Header
+	pass, barred := r.enterThrottle(c, auth.Credential{User: header.Get("Authorization"), Secret: header.Get("Cookie")})
+	if barred != nil && !r.shadow {
+		return refuse(c, h, r, barred)
+	}
+	c.entry.Hold(pass)
+	return nil
+}
+
+// finishAuth learns from the response's status how the application's own authentication went.
+func (r *Rule) finishAuth(e *scope.Entry, status int) {
+	defer e.Pass().Release()
+	failed := status == http.StatusUnauthorized
+	if r.countIf != nil {
+		failed = r.countIf(status)
+	}
+	if failed {
+		r.countFailure(e, e.Pass())
+	} else if status < http.StatusBadRequest {
+		e.Pass().Succeed()
+	}
+}
+
+// A verifier is the application's check of a credential. One with no user has only a secret.
+type verifier func(ctx context.Context, user, secret string) (account string, ok bool, err error)
+
+var verifierIDs atomic.Uint64
+
+// verifying returns the source that verifies the credential which read finds.
+func verifying(read func(*http.Request) (user, secret string, present bool), verify verifier) KeySource {
+	id := verifierIDs.Add(1)
+	return KeySource{accounts: true, find: func(c caller) identity {
+		user, secret, present := read(c.request)
+		if !present {
+			return identity{}
+		}
+		credential := auth.Credential{Verifier: id, User: user, Secret: secret}
+		var barred *call.Member
+		answer := c.entry.Verify(credential, func() (answer scope.Verified, ran bool) {
+			answer, barred = verify.throttled(c, credential)
+			return answer, barred == nil
+		})
+		return identity{key: AccountKey(answer.Account), unsure: answer.Failed, barred: barred}
+	}}
+}
+
+// throttled runs the verifier, unless the auth throttle refuses.
+func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.Verified, barred *call.Member) {
+	var pass *auth.Pass
+	failedAuth := c.rule.limiter.failedAuth
+	if failedAuth != nil && !failedAuth.skips(c.request) {
+		if pass, barred = failedAuth.enterThrottle(c, credential); barred != nil {
+			return scope.Verified{}, barred
+		}
+		defer pass.Release()
+	}
+
+	account, ok, err := verify(c.entry, credential.User, credential.Secret)
+	if err == nil && ok && account == "" {
+		err = errors.New("it accepted a credential, but returned no account")
+	}
+	switch {
+	case err != nil:
+		// The error's text may quote the credential, so it stays out of the log.
+		warning := fmt.Sprintf("a verifier failed with a %T; set Config.Observer to see its text", err)
+		c.rule.lookupFailed(c.entry, c.ipKey(), fmt.Errorf("the verifier failed: %w", err), warning)
+		return scope.Verified{Failed: true}, nil
+	case ok:
+		pass.Succeed()
+		return scope.Verified{Account: account}, nil
+	case pass != nil:
+		failedAuth.countFailure(c.entry, pass)
+	}
+	return scope.Verified{}, nil
+}
+
+// RequireAccount returns middleware that lets a request through only if source
+// finds an account, which [AccountFrom] then returns. Other requests go to
+// unauthorized, which should answer 401. If a verifier fails, the answer is 503.
+//
+// Verifiers run behind the auth throttle of [Config.FailedAuth], and rules further in
+// that use the same source do not run them again.
+func (l *Limiter) RequireAccount(source KeySource, unauthorized http.Handler) func(http.Handler) http.Handler {
+	must(source.find != nil && unauthorized != nil, "RequireAccount needs a key source and a handler")
+	must(source.accounts, "RequireAccount: the key source can never find an account")
+	return func(next http.Handler) http.Handler {
+		must(next != nil, "RequireAccount: the handler is nil")
+		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			v, account := l.CheckAccount(source, w.Header(), r)
+			defer v.Done()
+			if account == "" {
+				v.serve(w, unauthorized)
+			} else {
+				v.serve(w, next)
+			}
+		})
+	}
+}
+
+// CheckAccount is [Limiter.RequireAccount] without the wrapping, as [Rule.Check]
+// is for a rule. The visit is refused if the auth throttle bars it or a verifier fails.
+// Otherwise the account is the one that source found, or "" if it found none.
+func (l *Limiter) CheckAccount(source KeySource, h http.Header, r *http.Request) (v *Visit, account string) {
+	v = newVisit(newGroup(l), r).start(func(v *Visit) *refusal {
+		c := v.caller(l.noRule)
+		who := c.identify(source)
+		switch account = who.key.Account(); {
+		case who.barred != nil:
+			return refuse(c, h, l.failedAuth, who.barred)
+		case account == "" && who.unsure:
+			return refuse(c, h, c.rule, c.rule.unavailable(who.key))
+		}
+		return nil
+	})
+	return v, account
+}
+
+// unavailable returns the refusal of a caller about whom the rule can say nothing.
+func (r *Rule) unavailable(key Key) *call.Member {
+	return &call.Member{Key: r.storeKey(key, r.route), Policy: new(call.Policy), Result: call.Result{Reason: call.Unavailable}}
+}

@@ -1,0 +1,75 @@
+package auth
+
+import (
+	"context"
+	"slices"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A Pass lets one credential be checked. The methods of a nil Pass do nothing.
+type Pass struct {
+	throttle    *Throttle
+	attempt     Attempt
+	fingerprint uint64 // of the address and the credential
+
+	permit *permit // nil if it needs none
+	lender *Pass   // whose permit that is, if not its own
+
+	lent, failed atomic.Bool
+}
+
+func (p *Pass) proof() *atomic.Uint64 {
+	return &p.throttle.proofs[p.fingerprint%uint64(len(p.throttle.proofs))]
+}
+
+func (p *Pass) proven() bool { return p.proof().Load() == p.fingerprint }
+
+// HoldsPermitAt reports whether p still has a permit at t.
+func (p *Pass) HoldsPermitAt(t *Throttle) bool { return p != nil && p.throttle == t && p.permit.held() }
+
+// lend reports whether another check may use p's permit. Only one may.
+func (p *Pass) lend() bool { return p != nil && !p.lent.Swap(true) }
+
+// Succeed says that the credential was right.
+func (p *Pass) Succeed() {
+	if p != nil && !p.failed.Load() {
+		p.proof().Store(p.fingerprint)
+	}
+}
+
+// Fail says that the credential was wrong, and returns the charge for that, or
+// nil if it has been made already. It counts even if the client has gone. To
+// call it before Release is what bounds parallel guesses.
+func (p *Pass) Fail(ctx context.Context) *call.Member {
+	if p == nil || !p.markFailed() || p.lender != nil && !p.lender.markFailed() {
+		return nil
+	}
+	ctx = context.WithoutCancel(ctx)
+	if m, counted := p.repeat(); counted {
+		_ = call.Do(ctx, p.throttle.repeats, store.Charge, nil, &m) // Memory does not fail.
+		if !slices.ContainsFunc(m.Usage, func(u store.Usage) bool { return u.Used == m.Cost }) {
+			// Every window has seen it before, so the address is charged nothing.
+			m.Key, m.Receipt = p.attempt.Failure.Key, store.Receipt{}
+			return &m
+		}
+	}
+	m := p.attempt.Failure
+	_ = call.Do(ctx, p.throttle.failures, store.Charge, p.attempt.LastFailure, &m) // The result has the error.
+	return &m
+}
+
+// markFailed reports false if p had failed before.
+func (p *Pass) markFailed() bool {
+	p.proof().CompareAndSwap(p.fingerprint, 0)
+	return !p.failed.Swap(true)
+}
+
+// Release frees the pass's permit. It may be called more than once.
+func (p *Pass) Release() {
+	if p != nil {
+		p.permit.release()
+	}
+}

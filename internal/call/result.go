@@ -1,0 +1,183 @@
+package call
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A Reason says why a member was refused.
+type Reason uint8
+
+// The reasons. From Unavailable on, the quota was not looked at.
+const (
+	Admitted Reason = iota
+	OverLimit
+	InFlight // only a permit is lacking
+	TooCostly
+	Blocked
+	Banned
+	Demoted
+
+	Unavailable
+	Contended
+	Canceled
+)
+
+// Undecided reports whether the refusal says nothing of the caller's quota.
+func (r Reason) Undecided() bool { return r >= Unavailable }
+
+// A Result is the answer to a [Member]. The zero value admits it without counting.
+//
+// Every request carries one, and its size shows in the speed. So what most results lack is behind pointers.
+type Result struct {
+	// These are as in [store.Result]. There is no usage if nothing was counted.
+	Usage    []store.Usage
+	Receipt  store.Receipt
+	now      int64 // in Unix nanoseconds
+	standing *store.Standing
+
+	Latency time.Duration // of the call to the store, if there was one
+	Failure *Failure      // nil if the store decided
+
+	Reason    Reason
+	Penalized bool
+	Degraded  bool // the outage mode decided
+}
+
+// A Failure says why the store did not decide, and what was counted in its place.
+type Failure struct {
+	Err error
+
+	Limits    []store.Limit // under which this process counted, if it did
+	ByAddress bool          // what it counted was the request and the address, and not the cost and the key
+
+	// Refund gives back units of the charge that this process counted. It is nil if there is none.
+	Refund func(units int64)
+}
+
+// SetAnswer makes r what a store has answered to op. It keeps the latency.
+func (r *Result) SetAnswer(op store.Op, res *store.Result) {
+	*r = Result{Usage: res.Usage, Receipt: res.Receipt, now: res.Now.UnixNano(), Penalized: res.Penalized, Latency: r.Latency}
+	if res.Standing != cleanStanding {
+		r.standing = new(res.Standing)
+	}
+	if !res.Allowed && (op == store.Take || op == store.Peek) {
+		r.Reason = r.refusalReason()
+	}
+}
+
+func (r *Result) refusalReason() Reason {
+	tooCostly := slices.ContainsFunc(r.Usage, func(u store.Usage) bool { return u.Wait == store.Forever })
+	switch s := r.Standing(); {
+	case s.Ban > 0 && s.Block:
+		return Blocked
+	case s.Ban > 0:
+		return Banned
+	case !tooCostly && r.RateWait() == 0 && r.LacksPermit():
+		return InFlight
+	case s.Demotion > 0 && (!tooCostly || s.Demotion == store.Forever):
+		return Demoted
+	case tooCostly:
+		return TooCostly
+	}
+	return OverLimit
+}
+
+// Fail makes r a refusal that says nothing of the caller's quota. It keeps the latency.
+func (r *Result) Fail(reason Reason, err error) {
+	*r = Result{Reason: reason, Latency: r.Latency, Failure: &Failure{Err: err}}
+}
+
+// Now returns the time on the store's clock, from which every duration counts.
+func (r *Result) Now() time.Time { return time.Unix(0, r.now) }
+
+var cleanStanding store.Standing
+
+// Standing returns the key's strikes and penalties, which the caller must not modify.
+func (r *Result) Standing() *store.Standing {
+	if r.standing == nil {
+		return &cleanStanding
+	}
+	return r.standing
+}
+
+// Err returns why the store did not decide, or nil.
+func (r *Result) Err() error {
+	if r.Failure == nil {
+		return nil
+	}
+	return r.Failure.Err
+}
+
+// Answered reports whether r is the store's own answer.
+func (r *Result) Answered() bool { return r.Failure == nil && r.now != 0 }
+
+// Refused reports whether the member was turned down.
+func (r *Result) Refused() bool { return r.Reason != Admitted }
+
+// Charged reports whether units were taken, so that there is something to settle.
+func (r *Result) Charged() bool { return r.Receipt.Cost > 0 }
+
+// Units returns how many units of the key's quota were taken. Those counted against an address in an outage are not its own.
+func (r *Result) Units() int64 {
+	if r.Failure != nil && r.Failure.ByAddress {
+		return 0
+	}
+	return r.Receipt.Cost
+}
+
+// LacksPermit reports whether a request that needs a permit would find none.
+func (r *Result) LacksPermit() bool {
+	return slices.ContainsFunc(r.Usage, func(u store.Usage) bool { return u.InFlight && u.Wait > 0 })
+}
+
+// RateWait returns how long any ban lasts, or a rate has no room. It leaves out the wait for a permit.
+func (r *Result) RateWait() time.Duration {
+	wait := r.Standing().Ban
+	for i := range r.Usage {
+		if u := &r.Usage[i]; !u.InFlight {
+			wait = max(wait, u.Wait)
+		}
+	}
+	return wait
+}
+
+// Aged returns what the store would say once age has passed, if nothing else changed.
+func (r *Result) Aged(age time.Duration) store.Result {
+	res := store.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing()}
+	s := &res.Standing
+	s.NextStrike, s.Ban, s.Demotion = Shorten(s.NextStrike, age), Shorten(s.Ban, age), Shorten(s.Demotion, age)
+	for i := range res.Usage {
+		if u := &res.Usage[i]; !u.InFlight {
+			u.Reset, u.Wait = Shorten(u.Reset, age), Shorten(u.Wait, age)
+		}
+	}
+	return res
+}
+
+// Shorten returns what is left of d after age.
+func Shorten(d, age time.Duration) time.Duration {
+	if d == store.Forever {
+		return d
+	}
+	return max(d-age, 0)
+}
+
+// WithoutCharge returns the member's result as it would be with its charge and its permit given back.
+func (m *Member) WithoutCharge() Result {
+	r := m.Result
+	if !r.Charged() {
+		return r
+	}
+	r.Usage, r.Receipt = slices.Clone(r.Usage), store.Receipt{}
+	for i := range r.Usage {
+		if u := &r.Usage[i]; !u.InFlight {
+			u.Used, u.Wait = u.Used-m.Receipt.Cost, 0
+		} else if m.Permit != nil {
+			u.Used, u.Wait = u.Used-1, 0
+		}
+	}
+	return r
+}

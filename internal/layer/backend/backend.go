@@ -1,0 +1,136 @@
+// Package backend is the bottom layer. It puts a call to the store, and reports whatever goes wrong.
+package backend
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A Layer asks one store. All its fields have to be set.
+type Layer struct {
+	Store store.Store
+
+	// These are as in [store.Request].
+	Timeout, MaxWait time.Duration
+
+	// Timed reports whether results need their latency, which costs two readings of the clock.
+	Timed func() bool
+
+	// OnTrouble hears of each call that failed or damaged a record, before the caller gets its answer.
+	OnTrouble func(ctx context.Context, m *call.Member, err error)
+}
+
+var (
+	errRepaired = errors.New("an unreadable record was replaced")
+	errTrimmed  = errors.New("a record had too many windows, and lost the usage of its oldest; does a policy's window change from request to request?")
+)
+
+// Do implements [call.Layer].
+func (l *Layer) Do(ctx context.Context, c *call.Call) error {
+	var req store.Request
+	if len(c.Members) == 1 {
+		l.describe(&req, c, c.Members[0])
+	} else {
+		req = store.Request{Op: store.TakeAll, Key: c.Members[0].Key, Timeout: l.Timeout, MaxWait: l.MaxWait}
+		req.Members = make([]store.Request, len(c.Members))
+		for i, m := range c.Members {
+			l.describe(&req.Members[i], c, m)
+		}
+	}
+
+	var began time.Time
+	if l.Timed() {
+		began = time.Now()
+	}
+	res, err := l.Store.Do(ctx, req)
+	if !began.IsZero() {
+		latency := time.Since(began)
+		for _, m := range c.Members {
+			m.Latency = latency
+		}
+	}
+	if err == nil {
+		err = checkAnswer(&req, &res)
+	}
+	if err != nil {
+		return l.fail(ctx, c, err)
+	}
+
+	c.Lost = res.Lost
+	for i, m := range c.Members {
+		if len(c.Members) == 1 {
+			l.record(ctx, c.Op, m, &res)
+		} else {
+			l.record(ctx, c.Op, m, &res.Members[i])
+		}
+	}
+	return nil
+}
+
+// describe fills in what the store is asked about one member.
+func (l *Layer) describe(req *store.Request, c *call.Call, m *call.Member) {
+	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
+	req.Timeout, req.MaxWait, req.Duration, req.Leases = l.Timeout, l.MaxWait, c.Duration, c.Leases
+	if req.Cost, req.Refund = m.Amounts(c.Op); req.Refund > 0 {
+		req.Receipt = m.Replaces.Receipt
+	}
+	if c.Op == store.Take && m.MayStrike() {
+		req.Period, req.Penalties = m.Policy.Period, m.Policy.Penalties
+	}
+	if m.Permit != nil {
+		req.Lease = m.Permit.Lease
+	}
+}
+
+// record takes in the store's answer for one member.
+func (l *Layer) record(ctx context.Context, op store.Op, m *call.Member, res *store.Result) {
+	m.SetAnswer(op, res)
+	m.Replaced = m.Replaces != nil
+	if m.Permit != nil && op == store.Take {
+		m.Permit.Granted = m.Charged()
+	}
+	if res.Repaired {
+		l.OnTrouble(ctx, m, errRepaired)
+	} else if res.Trimmed {
+		l.OnTrouble(ctx, m, errTrimmed)
+	}
+}
+
+func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
+	for _, m := range c.Members {
+		if m.Permit != nil && c.Op == store.Take {
+			m.Permit.InDoubt = fault.MayHaveApplied(err)
+		}
+	}
+	if call.Cancelled(ctx) == nil && c.Op != store.Probe {
+		l.OnTrouble(ctx, c.Members[0], err)
+	}
+	return c.Fail(ctx, err)
+}
+
+// checkAnswer catches a store that has answered a request which it did not understand.
+func checkAnswer(req *store.Request, res *store.Result) error {
+	if len(res.Members) != len(req.Members) {
+		return fmt.Errorf("the store does not decide several keys at once: %w", errors.ErrUnsupported)
+	}
+	for i := range req.Limits {
+		switch algorithm := req.Limits[i].Algorithm; {
+		case algorithm == store.Calendar && (i >= len(res.Usage) || !res.Usage[i].Calendar):
+			return fmt.Errorf("the store does not know calendar limits: %w", errors.ErrUnsupported)
+		case algorithm == store.InFlight && (i >= len(res.Usage) || !res.Usage[i].InFlight):
+			return fmt.Errorf("the store does not know limits in flight: %w", errors.ErrUnsupported)
+		}
+	}
+	for i := range req.Members {
+		if err := checkAnswer(&req.Members[i], &res.Members[i]); err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,115 @@
+package denial
+
+import (
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// An entry is the store's answer about one key. Either the key has no room for
+// another request, or it was in a group that was denied. An entry never changes once made.
+type entry struct {
+	sum keyhash.Sum
+
+	// What was asked:
+	op        store.Op
+	cost      int64
+	policy    *call.Policy
+	mayStrike bool
+
+	result   call.Result
+	received time.Time
+	fresh    time.Duration // for how long after that it is the store's own answer
+	end      time.Time     // when it stops mattering
+}
+
+// newEntry returns nil if there is nothing to remember about m, whose call may have been denied.
+func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time.Time, denied bool) *entry {
+	if !denied && m.RateWait() == 0 {
+		return nil
+	}
+	e := &entry{sum: sum, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now()}
+
+	// The answer holds until the first thing in it changes, and matters until the last wait ends.
+	s := m.Standing()
+	changes, lasts := store.Forever, s.Ban
+	note := func(spans ...time.Duration) {
+		for _, d := range spans {
+			if d > 0 {
+				changes = min(changes, d)
+			}
+		}
+	}
+	note(s.Ban, s.Demotion, s.NextStrike)
+	for _, u := range m.Usage {
+		note(u.Reset, u.Wait)
+		if u.Wait == store.Forever {
+			lasts = max(lasts, u.Reset)
+		} else {
+			lasts = max(lasts, u.Wait)
+		}
+	}
+	if denied {
+		// The store decided at some time after sent, on a clock cut to milliseconds.
+		e.fresh = min(l.CacheFor, changes-time.Millisecond) - e.received.Sub(sent)
+	}
+	e.end = e.received.Add(min(max(lasts, e.fresh), store.MaxDuration))
+	return e
+}
+
+// blocks reports whether the key has no room for another request like the one that was asked about.
+func (e *entry) blocks() bool { return e.result.RateWait() > 0 }
+
+// denies reports whether that request itself was refused for want of room.
+func (e *entry) denies() bool { return e.result.Refused() && e.blocks() }
+
+// answers reports whether the entry is still what the store would say to m.
+func (e *entry) answers(op store.Op, m *call.Member, now time.Time) bool {
+	if age := now.Sub(e.received); age < 0 || age >= e.fresh || m.Fresh || m.Replaces != nil {
+		return false
+	}
+	return op == e.op && m.Cost == e.cost && m.MayStrike() == e.mayStrike && samePolicy(m.Policy, e.policy)
+}
+
+func samePolicy(a, b *call.Policy) bool {
+	return a == b || a.Period == b.Period && slices.Equal(a.Limits, b.Limits) && slices.Equal(a.Penalties, b.Penalties)
+}
+
+// applyTo works out whether m, whose cost and limits may be different, must
+// still be refused after age. A limit that has since been raised refuses nothing.
+func (e *entry) applyTo(m *call.Member, age time.Duration) (store.Result, bool) {
+	res := e.result.Aged(age)
+	known := res.Usage
+	res.Usage = make([]store.Usage, len(m.Policy.Limits))
+	for i := range m.Policy.Limits {
+		l, u := &m.Policy.Limits[i], &res.Usage[i]
+		if u.Capacity, u.InFlight = algo.Capacity(l), l.Algorithm == store.InFlight; u.InFlight {
+			continue
+		}
+		j := slices.IndexFunc(e.policy.Limits, func(old store.Limit) bool {
+			return algo.ShapeOf(&old) == algo.ShapeOf(l) && old.Count >= l.Count && old.Burst >= l.Burst
+		})
+		full := u.Capacity
+		if j >= 0 {
+			k := known[j]
+			full += k.Granted
+			k.Capacity = min(k.Capacity, full)
+			// A cheaper request may fit as soon as any quota returns.
+			if m.Cost < e.cost || k.Wait == store.Forever {
+				k.Wait = k.Reset
+			}
+			if k.Used+m.Cost > k.Capacity && k.Wait > 0 {
+				*u = k
+			}
+		}
+		// A calendar limit may have a grant that this entry knows nothing of.
+		if m.Cost > full && l.Algorithm != store.Calendar {
+			u.Wait = store.Forever
+		}
+	}
+	return res, res.Wait() > 0
+}

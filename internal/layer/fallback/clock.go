@@ -1,0 +1,25 @@
+package fallback
+
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+)
+
+// A clock tells Unix milliseconds that do not step when the system's clock is set.
+type clock struct {
+	read  func() time.Time
+	start time.Time
+}
+
+func newClock(read func() time.Time) clock {
+	now := read()
+	return clock{read, now.Add(-time.Duration(now.Nanosecond()) % time.Millisecond)}
+}
+
+func (c clock) now() int64 { return c.forRecord().Now }
+
+func (c clock) forRecord() algo.Clock {
+	t := c.read()
+	return algo.Clock{Now: c.start.UnixMilli() + t.Sub(c.start).Milliseconds(), Wall: t.UnixMilli()}
+}

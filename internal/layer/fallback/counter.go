@@ -1,0 +1,138 @@
+package fallback
+
+import (
+	"math/rand/v2"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A counter is one key's usage as this process counts it, and what of that the store has yet to be told.
+type counter struct {
+	key     store.Key
+	tier    string
+	divided bool   // it counts this instance's share of the limits
+	id      uint32 // of the record, which a receipt has to match
+	record  []byte // in the stored format; it starts from the snapshots, and gets every local charge
+
+	windows []window
+	refunds []refund // that are pending
+	flush   *flush   // under way
+
+	ends     int64   // when nothing in it matters
+	fullness float64 // of its fullest limit
+	size     int     // in bytes, as the table has it
+}
+
+// A window is the pending usage under one limit. Each limit has its own, as a charge leaves each at another time.
+type window struct {
+	limit  store.Limit // undivided
+	open   *batch      // gets the new charges
+	closed *batch      // is being sent, or has to be sent again; may be nil
+}
+
+// A batch is units that go to the store in one call. A charge remembers its batches, so that a refund can follow it there.
+type batch struct {
+	units   int64
+	sentAt  int64         // zero unless the store has it, or may have it
+	receipt store.Receipt // once the store has answered
+}
+
+// A refund is units to be given back from a charge that the store has taken.
+type refund struct {
+	limits  []store.Limit
+	receipt *store.Receipt // is empty if the charge turns out not to have been confirmed
+	charged int64          // the cost of that charge
+	units   int64
+}
+
+// newCounter copies the key's strings, which may be small parts of a large request.
+func newCounter(key store.Key) *counter {
+	key.ID, key.Route = strings.Clone(key.ID), strings.Clone(key.Route)
+	return &counter{key: key, id: rand.Uint32()}
+}
+
+// load reads the counter into r, and drops the pending usage that has left its window.
+//
+// The pending units are the newest in a window, and so the last to leave it.
+// Whatever is pending beyond the window's usage has therefore expired. That holds
+// for every algorithm, and at the end of a period it leaves nothing for the next.
+func (c *counter) load(r *algo.Record, clock algo.Clock) {
+	_ = r.Load(c.record, clock, c.id) // These are our own bytes, so they load.
+	for i := range c.windows {
+		w := &c.windows[i]
+		used := r.Used(&w.limit)
+		if w.open.units = min(w.open.units, used); w.closed != nil {
+			w.closed.units = min(w.closed.units, used-w.open.units)
+		}
+	}
+}
+
+func (c *counter) save(r *algo.Record, now int64) {
+	c.record, c.ends = r.Append(c.record[:0]), max(c.ends, now+r.TTL())
+}
+
+// bytes is an estimate of the memory that the counter takes.
+func (c *counter) bytes() int {
+	const overhead, perWindow, perRefund = 300, 130, 180
+	return overhead + len(c.key.ID) + len(c.key.Route) + cap(c.record) + perWindow*cap(c.windows) + perRefund*cap(c.refunds)
+}
+
+// isIdle reports whether the store has been told all that it will be.
+func (c *counter) isIdle() bool {
+	return c.flush == nil && len(c.refunds) == 0 &&
+		!slices.ContainsFunc(c.windows, func(w window) bool { return w.open.units > 0 || w.closed != nil })
+}
+
+// window returns the window of a limit, or nil.
+func (c *counter) window(limit *store.Limit) *window {
+	shape := algo.ShapeOf(limit)
+	if i := slices.IndexFunc(c.windows, func(w window) bool { return algo.ShapeOf(&w.limit) == shape }); i >= 0 {
+		return &c.windows[i]
+	}
+	return nil
+}
+
+// assume puts into r what the snapshots say of those of m's limits that are new to the counter.
+func (c *counter) assume(r *algo.Record, m *call.Member, shares []store.Limit, snapshots []snapshot, now int64) {
+	for i := range m.Policy.Limits {
+		limit := &m.Policy.Limits[i]
+		if limit.Algorithm == store.InFlight || c.window(limit) != nil {
+			continue
+		}
+		if j := slices.IndexFunc(snapshots, func(s snapshot) bool { return s.shape == algo.ShapeOf(limit) }); j >= 0 {
+			snapshots[j].assume(r, now, m, limit, &shares[i])
+		}
+	}
+}
+
+// windowFor returns the window of a limit that is in force, and adds it if it is new.
+func (c *counter) windowFor(limit store.Limit) *window {
+	if w := c.window(&limit); w != nil {
+		w.limit = limit
+		return w
+	}
+	if len(c.windows) == store.MaxWindows {
+		c.windows = slices.Delete(c.windows, 0, 1)
+	}
+	c.windows = append(c.windows, window{limit: limit, open: new(batch)})
+	return &c.windows[len(c.windows)-1]
+}
+
+// maxRefunds bounds a counter's pending refunds, each of which takes a call.
+const maxRefunds = 1000
+
+// queue adds a pending refund, and reports whether there was room for it.
+func (c *counter) queue(r refund, now int64) bool {
+	if len(c.refunds) >= maxRefunds {
+		return false
+	}
+	c.refunds = append(c.refunds, r)
+	for _, limit := range r.limits {
+		c.ends = max(c.ends, now+max(limit.Window, pendingMemory).Milliseconds())
+	}
+	return true
+}

@@ -1,0 +1,242 @@
+package fallback
+
+import (
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+const (
+	maxCounterBytes = 64 << 20
+	evictionSample  = 8
+
+	// pendingMemory is how long after the last local charge a node is probed for the sake of pending usage alone.
+	pendingMemory = time.Hour
+)
+
+// counters is the table of local counters. A full one forgets keys that have used little.
+type counters struct {
+	clock        clock
+	size         atomic.Int64 // at zero, calls skip the lock
+	pendingUntil atomic.Int64
+
+	mu      sync.Mutex
+	bySum   map[keyhash.Sum]*counter
+	bytes   int
+	scratch algo.Record
+}
+
+// A localCharge is what a refund needs to know of a charge that a counter took.
+type localCharge struct {
+	key     store.Key
+	limits  []store.Limit // under which it was counted
+	receipt store.Receipt
+	parts   []pendingPart // none if it is not to be flushed
+}
+
+// A pendingPart is a local charge under one limit.
+type pendingPart struct {
+	limit   store.Limit
+	batch   *batch
+	expires int64 // when the charge leaves the limit's window
+}
+
+// peek returns what a counter would say to m under the given limits. It needs the lock.
+func (cs *counters) peek(m *call.Member, limits []store.Limit, snapshots []snapshot) (res store.Result) {
+	clock, r := cs.clock.forRecord(), &cs.scratch
+	c := cs.find(keyhash.Of(&m.Key), clock.Now)
+	if c == nil {
+		c = new(counter)
+	}
+	c.load(r, clock)
+	c.assume(r, m, limits, snapshots, clock.Now)
+	r.Apply(&store.Request{Op: store.Peek, Limits: limits, Cost: m.Cost}, &res)
+	return res
+}
+
+// add charges cost to m's counter, whether or not there is room. It needs the lock.
+func (cs *counters) add(m *call.Member, limits []store.Limit, snapshots []snapshot, cost int64, pending bool) (res store.Result, _ *localCharge) {
+	sum, clock, r := keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
+	c := cs.findOrMake(sum, m.Key, clock.Now)
+	c.load(r, clock)
+	c.assume(r, m, limits, snapshots, clock.Now)
+	r.Apply(&store.Request{Op: store.Charge, Limits: limits, Cost: cost}, &res)
+	c.save(r, clock.Now)
+
+	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}
+	c.tier, c.divided, c.fullness = m.Policy.Tier, m.Outage.Divides(), 0
+	for i, limit := range m.Policy.Limits {
+		if limit.Algorithm == store.InFlight {
+			continue
+		}
+		c.fullness = max(c.fullness, float64(res.Usage[i].Used)/float64(max(res.Usage[i].Capacity, 1)))
+		if w := c.windowFor(limit); pending {
+			w.open.units = min(w.open.units+cost, store.MaxCount)
+			charge.parts = append(charge.parts, pendingPart{limit, w.open, r.Ends(&limit)})
+		}
+	}
+	cs.put(sum, c, clock.Now)
+	return res, charge
+}
+
+// refund gives back units of a local charge. If the store has been told of
+// them meanwhile, that leaves a refund pending, which it reports.
+func (cs *counters) refund(charge *localCharge, units int64) (queued bool) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	sum, clock, r := keyhash.Of(&charge.key), cs.clock.forRecord(), &cs.scratch
+	c := cs.findOrMake(sum, charge.key, clock.Now)
+	c.load(r, clock)
+	for _, part := range charge.parts {
+		b, countedAt := part.batch, clock.Now
+		if b.sentAt != 0 {
+			countedAt = b.sentAt
+		}
+		back := min(units, b.units)
+		if countedAt >= part.expires || back == 0 { // The charge had left this window, and is not in the batch.
+			continue
+		}
+		if b.units -= back; b.sentAt != 0 {
+			queued = c.queue(refund{[]store.Limit{part.limit}, &b.receipt, charge.receipt.Cost, back}, clock.Now) || queued
+		}
+	}
+	r.Apply(&store.Request{Op: store.Charge, Limits: charge.limits, Refund: units, Receipt: charge.receipt}, new(store.Result))
+	c.save(r, clock.Now)
+	cs.put(sum, c, clock.Now)
+	return queued
+}
+
+// queueRefund keeps a refund of a charge that the store took, for when that is back. It reports false if there is no room.
+func (cs *counters) queueRefund(m *call.Member, units int64) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	sum, now := keyhash.Of(&m.Key), cs.clock.now()
+	c := cs.findOrMake(sum, m.Key, now)
+	receipt := m.Replaces.Receipt
+	queued := c.queue(refund{m.Policy.Limits, &receipt, receipt.Cost, units}, now)
+	cs.put(sum, c, now)
+	return queued
+}
+
+// amend follows an Unban, a Reset or a Grant.
+func (cs *counters) amend(sum keyhash.Sum, req *store.Request) {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	clock, r := cs.clock.forRecord(), &cs.scratch
+	switch c := cs.find(sum, clock.Now); {
+	case c == nil:
+	case req.Op == store.Reset && len(c.refunds) == 0:
+		cs.drop(sum)
+	case req.Op == store.Reset: // The refunds are still due if the Reset fails, and do nothing if it works.
+		c.id, c.record, c.windows = c.id+1, nil, nil
+	default:
+		c.load(r, clock)
+		r.Apply(req, new(store.Result))
+		c.save(r, clock.Now)
+	}
+}
+
+func (cs *counters) empty() bool { return cs.size.Load() == 0 }
+
+func (cs *counters) has(key *store.Key) bool {
+	if cs.empty() {
+		return false
+	}
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	return cs.find(keyhash.Of(key), cs.clock.now()) != nil
+}
+
+func (cs *counters) hasRefunds(key *store.Key) bool {
+	cs.mu.Lock()
+	defer cs.mu.Unlock()
+	c := cs.find(keyhash.Of(key), cs.clock.now())
+	return c != nil && len(c.refunds) > 0
+}
+
+func (cs *counters) pendingRecently() bool {
+	return !cs.empty() && cs.clock.now() < cs.pendingUntil.Load()
+}
+
+// The methods below need the lock.
+
+// find returns the key's counter, unless it has none or nothing in it matters any more.
+func (cs *counters) find(sum keyhash.Sum, now int64) *counter {
+	c := cs.bySum[sum]
+	if c != nil && c.ends <= now && c.flush == nil {
+		cs.drop(sum)
+		return nil
+	}
+	return c
+}
+
+// findOrMake returns a counter, which the caller has to put back.
+func (cs *counters) findOrMake(sum keyhash.Sum, key store.Key, now int64) *counter {
+	if c := cs.find(sum, now); c != nil {
+		return c
+	}
+	return newCounter(key)
+}
+
+// dropIfIdle forgets the key's counter if nothing is pending, and reports whether it now has none.
+func (cs *counters) dropIfIdle(key *store.Key) bool {
+	sum := keyhash.Of(key)
+	c := cs.find(sum, cs.clock.now())
+	if c != nil && c.isIdle() {
+		cs.drop(sum)
+		return true
+	}
+	return c == nil
+}
+
+// put keeps a counter that has changed, and makes room for it.
+func (cs *counters) put(sum keyhash.Sum, c *counter, now int64) {
+	if c.ends <= now && cs.bySum[sum] != c {
+		return
+	}
+	if cs.bySum == nil {
+		cs.bySum = make(map[keyhash.Sum]*counter)
+	}
+	cs.bySum[sum] = c
+	cs.bytes += c.bytes() - c.size
+	c.size = c.bytes()
+	for cs.bytes > maxCounterBytes && len(cs.bySum) > 1 {
+		cs.drop(cs.victim(c, now))
+	}
+	cs.size.Store(int64(len(cs.bySum)))
+	if !c.isIdle() {
+		cs.pendingUntil.Store(max(cs.pendingUntil.Load(), min(c.ends, now+pendingMemory.Milliseconds())))
+	}
+}
+
+// victim returns the least full of a few counters other than spared. A map's order makes them a random few.
+func (cs *counters) victim(spared *counter, now int64) (victim keyhash.Sum) {
+	seen, least := 0, 0.0
+	for sum, c := range cs.bySum {
+		switch {
+		case c == spared:
+			continue
+		case c.ends <= now:
+			return sum
+		case seen == 0 || c.fullness < least:
+			victim, least = sum, c.fullness
+		}
+		if seen++; seen == evictionSample {
+			break
+		}
+	}
+	return victim
+}
+
+func (cs *counters) drop(sum keyhash.Sum) {
+	cs.bytes -= cs.bySum[sum].size
+	if delete(cs.bySum, sum); len(cs.bySum) == 0 {
+		cs.bySum = nil // A map never shrinks.
+	}
+	cs.size.Store(int64(len(cs.bySum)))
+}

@@ -1,0 +1,213 @@
+package fallback
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/call/calltest"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A rig is a layer whose neighbours are the test's to set.
+type rig struct {
+	*Layer
+	next   *calltest.Fake
+	health atomic.Pointer[call.Health]
+	held   atomic.Int64
+}
+
+func newRig() *rig {
+	r := &rig{next: calltest.New()}
+	r.health.Store(new(call.Health))
+	r.Layer = New(Config{
+		Next: r.next, Now: time.Now, Denials: r, Permits: r, OnRecovered: func() {},
+		Health: func(*store.Key) call.Health { return *r.health.Load() },
+	})
+	return r
+}
+
+func (*rig) Implied(*call.Member, time.Duration) (store.Result, bool) { return store.Result{}, false }
+func (r *rig) Held(*store.Key) (held, inStore int64)                  { return r.held.Load(), 0 }
+func (r *rig) Hold(context.Context, *call.Member)                     { r.held.Add(1) }
+
+func (r *rig) fail(err error) {
+	r.next.Fail(err)
+	r.health.Store(&call.Health{Failing: true, Down: true})
+}
+
+// recover brings the store back, and waits for the flush.
+func (r *rig) recover() {
+	r.next.Fail(nil)
+	r.next.Ops()
+	r.health.Store(new(call.Health))
+	r.FlushSoon()
+	time.Sleep(time.Second)
+}
+
+var perMinute = store.Limit{Count: 100, Window: time.Minute}
+
+func alice(cost int64) *call.Member {
+	return calltest.Member("alice", cost, perMinute, calltest.PerHour(100))
+}
+
+func (r *rig) take(cost int64) *call.Member { return calltest.Do(r, store.Take, alice(cost)) }
+
+func TestAnOutageGoesOnFromTheSnapshotAndLeavesNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.take(60)
+		r.fail(calltest.ErrDown)
+		assert.Equal(t, [3]bool{false, true, false}, [3]bool{r.take(30).Refused(), r.take(11).Refused(), r.take(10).Refused()})
+		r.recover()
+		assert.Len(t, r.next.Ops(), 2, "one call for each limit")
+		assert.Equal(t, []int64{100, 100}, r.next.Used(alice(1)))
+		assert.Nil(t, r.counters.bySum)
+		assert.Zero(t, r.counters.bytes)
+		assert.False(t, r.flusher.running)
+	})
+}
+
+func TestPendingUsageEndsWithItsWindow(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.next.Fail(calltest.ErrDown)
+		r.take(40)
+		r.take(1) // Its attempt to flush closes a batch of 40.
+		r.fail(calltest.ErrDown)
+		time.Sleep(time.Minute)
+		r.take(50)
+		r.recover()
+		assert.Equal(t, []int64{50, 91}, r.next.Used(alice(1)))
+	})
+}
+
+func TestACallInDoubtIsCountedAndNotFlushed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.fail(calltest.ErrInDoubt)
+		r.take(60)
+		assert.True(t, r.take(60).Refused())
+		r.recover()
+		assert.Empty(t, r.next.Ops())
+	})
+}
+
+func TestAGroupIsCountedWholeOrNotAtAll(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.fail(calltest.ErrDown)
+		for range 3 {
+			calltest.Do(r, store.Take, alice(1), calltest.Member("team", 1, calltest.PerHour(2)))
+		}
+		closed := calltest.Member("closed", 1, perMinute)
+		closed.Outage.Kind = call.Refuse
+		assert.ErrorIs(t, call.Do(t.Context(), r, store.Take, nil, alice(1), closed), calltest.ErrDown)
+		r.recover()
+		assert.Equal(t, []int64{2, 2}, r.next.Used(alice(1)))
+	})
+}
+
+func TestARefundFollowsItsChargeToTheStore(t *testing.T) {
+	for name, c := range map[string]struct {
+		flushErr error
+		during   bool // the refund comes while the flush is on its way
+	}{"after the flush": {}, "during it": {during: true}, "during one that fails": {calltest.ErrDown, true}} {
+		synctest.Test(t, func(t *testing.T) {
+			r := newRig()
+			r.fail(calltest.ErrDown)
+			r.take(5)
+			charge := r.take(40)
+			refund := sync.OnceFunc(func() { calltest.Do(r, store.Charge, charge.Settlement(10)) })
+			var calls atomic.Int64
+			r.next.Before(func(*store.Request) error {
+				if calls.Add(1) > 1 || !c.during {
+					return nil
+				}
+				refund()
+				return c.flushErr
+			})
+			r.health.Store(new(call.Health))
+			r.FlushSoon()
+			time.Sleep(time.Second)
+			refund()
+			time.Sleep(time.Second)
+			assert.Equal(t, []int64{15, 15}, r.next.Used(alice(1)), name)
+		})
+	}
+}
+
+func TestPendingRefundsAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, limit := newRig(), calltest.PerHour(5000)
+		var charges []*call.Member
+		for range maxRefunds + 1 {
+			charges = append(charges, calltest.Do(r, store.Take, calltest.Member("alice", 1, limit)))
+		}
+		r.fail(calltest.ErrDown)
+		for i, m := range charges {
+			require.Equal(t, i == maxRefunds, calltest.Do(r, store.Charge, m.Settlement(0)).Refused())
+		}
+		r.recover()
+		assert.Equal(t, []int64{1}, r.next.Used(charges[0]))
+	})
+}
+
+func TestARecoveryKeepsToTheShare(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.health.Store(&call.Health{Recovery: time.Second})
+		r.next.Before(func(*store.Request) error { time.Sleep(time.Millisecond); return nil })
+		take := func() {
+			m := alice(5)
+			m.Outage.Instances = 4
+			calltest.Do(r, store.Take, m)
+		}
+		var wg sync.WaitGroup
+		for range 10 { // All of them pass the local count before any has been added to it.
+			wg.Go(take)
+		}
+		wg.Wait()
+		assert.Equal(t, []int64{25, 25}, r.next.Used(alice(1)))
+
+		r.next.Ops()
+		take()
+		assert.Empty(t, r.next.Ops())
+		r.recover()
+		take()
+		assert.Equal(t, []int64{30, 30}, r.next.Used(alice(1)))
+	})
+}
+
+func answered(now time.Time, used, refund int64) *call.Call {
+	m := calltest.Member("alice", 0, perMinute)
+	m.Replaces = &call.Member{Result: call.Result{Receipt: store.Receipt{Cost: refund}}}
+	m.SetAnswer(store.Charge, &store.Result{Now: now, Usage: []store.Usage{{Capacity: 10, Used: used}}})
+	return &call.Call{Op: store.Charge, Members: []*call.Member{m}}
+}
+
+func TestASnapshotAllocatesNothing(t *testing.T) {
+	r, c := newRig(), answered(time.Now(), 3, 0)
+	assert.Zero(t, testing.AllocsPerRun(100, func() { r.snapshots.record(c) }))
+}
+
+func TestAnswersThatCrossLeaveTheLaterSnapshot(t *testing.T) {
+	r, now := newRig(), time.Now()
+	for _, step := range []struct {
+		at               time.Duration
+		used, refund, is int64
+	}{
+		{0, 5, 0, 5}, {0, 4, 0, 5}, {-time.Millisecond, 3, 0, 5}, {0, 2, 3, 2}, {time.Millisecond, 1, 0, 1},
+		{-time.Hour, 7, 0, 7}, // The store's clock has stepped back.
+	} {
+		r.snapshots.record(answered(now.Add(step.at), step.used, step.refund))
+		assert.Equal(t, step.is, r.recall(alice(1))[0].used)
+	}
+}

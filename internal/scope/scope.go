@@ -1,0 +1,169 @@
+// Package scope makes the rules around one request act as one.
+//
+// Each rule or group that a request reaches opens an [Entry], which is the
+// context of the request that it passes on. A request's entries share one scope,
+// with the credentials that have been verified and the store's last failure. An
+// entry also shares the [Charge] of an entry around it that is for the same record.
+//
+// Sub-requests that reuse a context open their entries side by side, and may do
+// so concurrently.
+package scope
+
+import (
+	"context"
+	"fmt"
+	"iter"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit/internal/auth"
+	"github.com/ratelimit/ratelimit/internal/call"
+)
+
+// A scope is what all of a request's entries share.
+type scope struct {
+	lastFailure call.LastFailure
+	verified    atomic.Pointer[verifications] // nil until there is one
+}
+
+// An Entry is one request at one group of rules. The group sets it up before
+// passing it on, and after that any goroutine may use it.
+type Entry struct {
+	context.Context
+
+	scope *scope
+	outer *Entry
+
+	inner     atomic.Int32 // entries directly inside, less those that were refused
+	withdrawn atomic.Bool  // it has been taken off the count of the entry around it
+
+	account string
+	pass    *auth.Pass
+	uses    []Use // one for each rule
+
+	// These are here so that a request's first rule needs no more memory than the entry.
+	ownScope scope
+	ownUses  [1]Use
+}
+
+type entryKey struct{}
+
+// From returns the innermost entry of ctx. That is nil outside any, and the
+// methods that only read work on nil.
+func From(ctx context.Context) *Entry {
+	e, _ := ctx.Value(entryKey{}).(*Entry)
+	return e
+}
+
+// Open makes e the context inside parent, with a use for each of so many rules.
+func (e *Entry) Open(parent context.Context, rules int) {
+	e.Context, e.outer, e.scope = parent, From(parent), &e.ownScope
+	if e.outer != nil {
+		e.scope, e.account = e.outer.scope, e.outer.account
+		e.outer.inner.Add(1)
+	}
+	if rules <= len(e.ownUses) {
+		e.uses = e.ownUses[:rules]
+	} else {
+		e.uses = make([]Use, rules)
+	}
+}
+
+// Detach returns a context whose entries make charges of their own. It keeps
+// who the caller is. The request gives up its permits at the auth throttle, as it
+// would otherwise hold them while its sub-requests wait for one.
+func Detach(ctx context.Context) context.Context {
+	e := From(ctx)
+	if e == nil {
+		return ctx
+	}
+	e.releasePasses()
+	return &Entry{Context: ctx, scope: e.scope, account: e.account}
+}
+
+// Value implements [context.Context].
+func (e *Entry) Value(key any) any {
+	if key == (entryKey{}) {
+		return e
+	}
+	return e.Context.Value(key)
+}
+
+// String keeps a printed context from showing what the entry holds.
+func (e *Entry) String() string {
+	if parent, ok := e.Context.(fmt.Stringer); ok {
+		return parent.String() + ".WithRateLimit"
+	}
+	return fmt.Sprintf("%T.WithRateLimit", e.Context)
+}
+
+// GoString is the same, for %#v.
+func (e *Entry) GoString() string { return e.String() }
+
+// path yields e and the entries around it, from the inside out.
+func (e *Entry) path() iter.Seq[*Entry] {
+	return func(yield func(*Entry) bool) {
+		for entry := e; entry != nil; entry = entry.outer {
+			if !yield(entry) {
+				return
+			}
+		}
+	}
+}
+
+// charged yields the uses that have a charge, of e and the entries around it, the latest first.
+func (e *Entry) charged() iter.Seq[*Use] {
+	return func(yield func(*Use) bool) {
+		for entry := e; entry != nil; entry = entry.outer {
+			for i := len(entry.uses) - 1; i >= 0; i-- {
+				if u := &entry.uses[i]; u.charge != nil && !yield(u) {
+					return
+				}
+			}
+		}
+	}
+}
+
+// LastFailure returns the request's memory of the store failing it.
+func (e *Entry) LastFailure() *call.LastFailure {
+	if e == nil {
+		return nil
+	}
+	return &e.scope.lastFailure
+}
+
+// Account returns the account that was last found on the way to e, or "".
+func (e *Entry) Account() string {
+	if e == nil {
+		return ""
+	}
+	return e.account
+}
+
+// FoundAccount records who the caller is. The request is past authentication,
+// so it gives up its permits at the auth throttle.
+func (e *Entry) FoundAccount(account string) {
+	e.account = account
+	e.releasePasses()
+}
+
+// Hold records the pass with which the request goes on to its own authentication.
+func (e *Entry) Hold(p *auth.Pass) { e.pass = p }
+
+// Pass returns the pass that e holds, or nil.
+func (e *Entry) Pass() *auth.Pass { return e.pass }
+
+// HeldPass returns the pass with which the request has a permit at t, or nil.
+func (e *Entry) HeldPass(t *auth.Throttle) *auth.Pass {
+	for entry := range e.path() {
+		if entry.pass.HoldsPermitAt(t) {
+			return entry.pass
+		}
+	}
+	return nil
+}
+
+func (e *Entry) releasePasses() {
+	for entry := range e.path() {
+		entry.pass.Release()
+	}
+}

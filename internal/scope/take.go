@@ -1,0 +1,214 @@
+package scope
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A Use is what one request asks of one rule.
+type Use struct {
+	// Own is what the rule asks for, which it fills in before [Entry.Take].
+	Own   Charge
+	Hooks *Hooks // may be nil
+
+	charge *Charge // Own, or that of an entry further out; nil before Take
+}
+
+// Hooks are the parts of a use that few rules have. Either may be nil.
+type Hooks struct {
+	// Counts says which response statuses the rule wants counted, if not all.
+	Counts func(status int) bool
+	// OnRefund hears that a refusal further in has undone the rule's charge.
+	OnRefund func(*Charge)
+}
+
+// Use returns the use of the rule at position i.
+func (e *Entry) Use(i int) *Use { return &e.uses[i] }
+
+// Charge returns the charge that the request has on the rule's record, or nil.
+func (u *Use) Charge() *Charge { return u.charge }
+
+// Asked returns the member that the store was asked about. It is nil if the rule
+// was left out, or if the same rule further out had paid enough already.
+func (u *Use) Asked() *call.Member {
+	if !u.Own.asked {
+		return nil
+	}
+	return &u.Own.First
+}
+
+// Earlier returns the charge to a record that an entry around e has made and not settled, or nil.
+func (e *Entry) Earlier(l *Layer, key *store.Key) *Charge {
+	for u := range e.outer.charged() {
+		if c := u.charge; c.Layer == l && c.First.Key == *key && !c.settled.Load() {
+			return c
+		}
+	}
+	return nil
+}
+
+// holdsPermit reports whether an entry around e has a permit on a record. A request needs only one.
+func (e *Entry) holdsPermit(l *Layer, key *store.Key) bool {
+	for u := range e.outer.charged() {
+		if c := &u.Own; c.Layer == l && c.First.HoldsPermit() && c.First.Key == *key {
+			return true
+		}
+	}
+	return false
+}
+
+// Take charges all of the uses or none. They are on one layer, and for different records.
+// Where a record has an earlier charge, the request pays the higher of the two costs in all.
+func (e *Entry) Take(uses ...*Use) {
+	raises := e.share(uses)
+	for _, r := range raises {
+		defer r.earlier.unlock()
+	}
+	var room [store.MaxMembers]*call.Member
+	members := room[:0]
+	for _, u := range uses {
+		if u.charge == nil {
+			u.charge, u.Own.asked, members = &u.Own, true, append(members, &u.Own.First)
+		}
+	}
+	if len(members) == 0 {
+		return
+	}
+
+	for i := range raises {
+		raises[i].begin(e, len(members) == 1)
+	}
+	_ = call.Do(e, uses[0].Own.Layer.Next, store.Take, e.LastFailure(), members...) // The members have the error.
+	for i := range raises {
+		raises[i].finish(e, slices.ContainsFunc(members, (*call.Member).Refused))
+	}
+}
+
+// A raise is a use whose cost is higher than that of an earlier charge, which it replaces.
+type raise struct {
+	use      *Use
+	earlier  *Charge // is locked
+	refunded bool
+}
+
+// share gives the uses any earlier charge that covers their cost, and returns those that have to raise one.
+func (e *Entry) share(uses []*Use) (raises []raise) {
+	if e.outer == nil {
+		return nil
+	}
+	// Locks are taken in one order, so that two sub-requests cannot deadlock.
+	inOrder := append(make([]*Use, 0, store.MaxMembers), uses...)
+	slices.SortFunc(inOrder, func(a, b *Use) int { return strings.Compare(a.Own.First.Key.Rule, b.Own.First.Key.Rule) })
+	for _, u := range inOrder {
+		m := &u.Own.First
+		m.NeedsPermit = m.NeedsPermit && !e.holdsPermit(u.Own.Layer, &m.Key)
+		c := e.Earlier(u.Own.Layer, &m.Key)
+		if c == nil {
+			continue
+		}
+		switch c.lock(); {
+		case c.settled.Load(): // as it may have been during the wait
+			c.unlock()
+		case m.Cost <= c.Member().Cost:
+			u.charge = c
+			c.unlock()
+		default:
+			m.NeedsPermit, raises = false, append(raises, raise{use: u, earlier: c})
+		}
+	}
+	return raises
+}
+
+// begin sees to it that the earlier charge is refunded before the higher one is taken.
+// The store can do both in one step, which saves a round trip, for a plain Take that is alone in its call.
+func (r *raise) begin(e *Entry, alone bool) {
+	m, old := &r.use.Own.First, r.earlier.Member()
+	if alone && m.Patience == nil && old.Answered() && old.Trial == nil {
+		m.Replaces = old
+	} else {
+		r.refunded = r.earlier.Layer.settle(e, old, 0) == nil
+	}
+}
+
+// finish follows the call. The errors of settling are dropped, as the observer has had them.
+func (r *raise) finish(e *Entry, refused bool) {
+	m, c, old := &r.use.Own.First, r.earlier, r.earlier.Member()
+	if m.Replaced {
+		if r.refunded = true; old.Charged() {
+			c.Layer.OnSettle(e, old, -old.Units())
+		}
+	} else if m.Replaces != nil && !fault.MayHaveApplied(m.Err()) {
+		r.refunded = c.Layer.settle(e, old, 0) == nil
+	}
+
+	switch {
+	case !refused:
+		r.use.charge = c
+		c.raise(m)
+	case e.isOnlyUserOf(c) || !old.Charged() || !r.refunded:
+		c.settled.Store(true)
+	default: // Another sub-request is served on the old charge, so it is made again, whether or not there is room.
+		again := &call.Member{Key: old.Key, Policy: old.Policy, Cost: old.Cost, Outage: old.Outage, LookupFailed: old.LookupFailed}
+		_ = call.Do(context.WithoutCancel(e), c.Layer.Next, store.Charge, e.LastFailure(), again)
+		if c.raise(again); again.Units() > 0 {
+			c.Layer.OnSettle(e, &call.Member{Key: again.Key, Policy: again.Policy, Result: again.WithoutCharge()}, again.Units())
+		}
+	}
+}
+
+// isOnlyUserOf reports whether the way from the entry that made c to e has no side branch.
+func (e *Entry) isOnlyUserOf(c *Charge) bool {
+	for entry := range e.path() {
+		if entry != e && entry.inner.Load() > 1 {
+			return false
+		}
+		for i := range entry.uses {
+			if c == &entry.uses[i].Own {
+				return true
+			}
+		}
+	}
+	return true
+}
+
+// HoldsPermit reports whether any of the entry's rules has taken a permit.
+func (e *Entry) HoldsPermit() bool {
+	for i := range e.uses {
+		if e.uses[i].Own.First.HoldsPermit() {
+			return true
+		}
+	}
+	return false
+}
+
+// Release gives up the permits that the entry's rules have taken.
+func (e *Entry) Release() {
+	for i := range e.uses {
+		e.uses[i].Own.Release(e)
+	}
+}
+
+// Find returns the innermost charge that a rule of one of these names has made on l, or nil.
+func (e *Entry) Find(l *Layer, names ...string) *Charge {
+	for u := range e.charged() {
+		if c := u.charge; c.Layer == l && slices.Contains(names, c.First.Key.Rule) {
+			return c
+		}
+	}
+	return nil
+}
+
+// Tightest returns the enforced charge with the fewest requests left, or nil.
+func (e *Entry) Tightest() (tightest *Charge) {
+	for u := range e.charged() {
+		if c := u.charge; !c.Shadow && (tightest == nil || c.Member().TighterThan(tightest.Member())) {
+			tightest = c
+		}
+	}
+	return tightest
+}

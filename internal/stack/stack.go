@@ -1,0 +1,121 @@
+// Package stack puts the layers of the core in order, and makes the few links
+// that cross them. It is the only package that knows more than one layer.
+package stack
+
+import (
+	"context"
+	"log/slog"
+	"strconv"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/layer/backend"
+	"github.com/ratelimit/ratelimit/internal/layer/breaker"
+	"github.com/ratelimit/ratelimit/internal/layer/denial"
+	"github.com/ratelimit/ratelimit/internal/layer/fallback"
+	"github.com/ratelimit/ratelimit/internal/layer/group"
+	"github.com/ratelimit/ratelimit/internal/layer/lease"
+	"github.com/ratelimit/ratelimit/internal/layer/queue"
+	"github.com/ratelimit/ratelimit/internal/layer/trial"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// Config is what a [Stack] needs. All of it has to be set.
+type Config struct {
+	Store    store.Store
+	Timeout  time.Duration
+	CacheFor time.Duration // how long a refusal is repeated without asking; negative is not at all
+	Now      func() time.Time
+	Logger   func() *slog.Logger
+
+	MaxWaiters, MaxWaitersPerKey int
+
+	// Timed reports whether results need their latency.
+	Timed func() bool
+	// OnTrouble hears of each call that failed or damaged a record.
+	OnTrouble func(ctx context.Context, m *call.Member, err error)
+	// OnLeaseLost hears of a permit that the store no longer counts, and has no room for.
+	OnLeaseLost func(ctx context.Context, key *store.Key, policy *call.Policy)
+}
+
+// A Stack is the layers on one store. Calls enter at the top.
+type Stack struct {
+	call.Layer
+
+	store  store.Store
+	queues *queue.Layer
+
+	// These are nil for a store in this process, which cannot fail and is as quick to ask as a cache.
+	denials  *denial.Layer
+	fallback *fallback.Layer
+	breakers *breaker.Layer
+}
+
+// New builds the layers, from the store up.
+func New(c Config) *Stack {
+	timeout := min(c.Timeout, store.MaxDuration)
+	// After an outage, every instance needs a probe, a flush and a renewal, each of which may time out once.
+	recoveryTime := 1500*time.Millisecond + 5*timeout
+
+	s := &Stack{store: c.Store}
+	leases := lease.New(lease.Config{RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
+	s.queues = &queue.Layer{
+		Next: leases, MaxWaiters: c.MaxWaiters, MaxWaitersPerKey: c.MaxWaitersPerKey,
+		HeldPermits: func(key *store.Key) int64 { held, _ := leases.Held(key); return held },
+	}
+	s.Layer, leases.OnReleased = &trial.Layer{Next: s.queues}, s.queues.Wake
+
+	bottom := &backend.Layer{Store: c.Store, Timeout: c.Timeout, MaxWait: max(10*time.Second, 10*timeout), Timed: c.Timed, OnTrouble: c.OnTrouble}
+	taker, _ := c.Store.(store.AllTaker)
+	atomic := func() bool { return taker != nil && taker.TakesAll() }
+	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
+		leases.Next = &group.Layer{Next: bottom, Atomic: atomic, Workers: 1}
+		return s
+	}
+
+	s.denials = &denial.Layer{Now: c.Now, CacheFor: c.CacheFor}
+	s.breakers = &breaker.Layer{Next: bottom, NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
+	s.fallback = fallback.New(fallback.Config{
+		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
+		Denials: s.denials, Permits: leases, OnRecovered: s.queues.WakeAll,
+	})
+	leases.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
+
+	s.breakers.Awaited = s.fallback.HasPending
+	s.breakers.OnRecovery = func() {
+		s.fallback.FlushSoon()
+		leases.RenewSoon()
+		s.queues.WakeAll()
+	}
+	return s
+}
+
+// WakeAll has every queue ask again, as after a change of policy.
+func (s *Stack) WakeAll() { s.queues.WakeAll() }
+
+// Quiet reports whether the store is remote, its node is well, and this instance
+// knows of no refusal or local count for key. A caller may then spare itself a round trip.
+func (s *Stack) Quiet(key *store.Key) bool {
+	return s.breakers != nil && !s.denials.Holds(key) && !s.fallback.Counts(key) && !s.breakers.Health(key).Failing
+}
+
+// FailedSince reports whether any call has met an outage after t.
+func (s *Stack) FailedSince(t time.Time) bool { return s.breakers != nil && s.breakers.FailedSince(t) }
+
+// nodeSample is enough keys to meet every one of some hundred nodes.
+const nodeSample = 2048
+
+// Nodes returns when each node's outage began, or the zero time. A store does
+// not list its nodes, so this asks where a sample of keys would live.
+func (s *Stack) Nodes() map[string]time.Time {
+	nodes := map[string]time.Time{}
+	for i := range nodeSample {
+		nodes[s.store.Node(store.Key{Rule: "nodes", ID: strconv.Itoa(i)})] = time.Time{}
+	}
+	if s.breakers != nil {
+		for name := range nodes {
+			nodes[name] = s.breakers.DownSince(name)
+		}
+	}
+	return nodes
+}
