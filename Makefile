@@ -5,6 +5,7 @@ APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
 APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
 RELEASES := 686da26 1d24e7e
 FUZZTIME ?= 30s
+SEEDS ?= 10000
 
 .PHONY: run test test-slow lint fuzz bench stress
 
@@ -37,6 +38,7 @@ $(APIDIFF):
 	mv bin/apidiff $@
 
 fuzz:
+	go test -timeout 0 ./internal/simulation -seeds $(SEEDS)
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParseLimit .
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParsePolicy .
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzKeyText .

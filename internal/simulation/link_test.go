@@ -1,0 +1,79 @@
+package simulation
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/ratelimit/ratelimit/store"
+)
+
+type faultKind int
+
+const (
+	down      faultKind = iota // Calls are refused at once.
+	silent                     // Calls time out, and never reach the store.
+	frozen                     // Calls time out, and are applied when the fault ends.
+	lostReply                  // Calls are applied, and then fail.
+)
+
+const everyInstance = -1
+
+type fault struct {
+	kind     faultKind
+	span     span
+	instance int
+}
+
+func (f fault) affects(instance int) bool {
+	return f.instance == everyInstance || f.instance == instance
+}
+
+func (f fault) name() string { return [...]string{"down", "silent", "frozen", "lost reply"}[f.kind] }
+
+var errNoAnswer = errors.New("no answer")
+
+// A link is one instance's way to the store.
+type link struct {
+	store    store.Store
+	instance int
+	ledger   *ledger
+}
+
+func (l link) Node(store.Key) string { return "store" }
+
+func (l link) TakesAll() bool { return l.ledger.atomic }
+
+func (l link) Do(ctx context.Context, req store.Request) (store.Result, error) {
+	if err := ctx.Err(); err != nil {
+		return store.Result{}, fmt.Errorf("%w: %w", store.ErrNotApplied, err)
+	}
+	sent := time.Now()
+	time.Sleep(l.ledger.latency)
+	res, err := l.deliver(context.WithoutCancel(ctx), req)
+	l.ledger.noteCall(l.instance, &req, sent, err, ctx.Err() != nil)
+	time.Sleep(l.ledger.latency)
+	return res, err
+}
+
+func (l link) deliver(ctx context.Context, req store.Request) (store.Result, error) {
+	i := slices.IndexFunc(l.ledger.faults, func(f fault) bool { return f.affects(l.instance) && f.span.overlaps(moment(time.Now())) })
+	if i < 0 {
+		return l.store.Do(ctx, req)
+	}
+	switch f := l.ledger.faults[i]; f.kind {
+	case down:
+		return store.Result{}, fmt.Errorf("connection refused: %w", store.ErrNotApplied)
+	case lostReply:
+		_, _ = l.store.Do(ctx, req)
+		return store.Result{}, errNoAnswer
+	case frozen:
+		if req.Op != store.Probe {
+			time.AfterFunc(time.Until(f.span.to), func() { _, _ = l.store.Do(ctx, req) })
+		}
+	}
+	time.Sleep(req.Timeout)
+	return store.Result{}, errNoAnswer
+}
