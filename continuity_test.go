@@ -1,6 +1,7 @@
 package ratelimit_test
 
 import (
+	"context"
 	"log/slog"
 	"math/rand/v2"
 	"net/http"
@@ -450,5 +451,32 @@ func TestAResetThatFailsLosesNoRefund(t *testing.T) {
 		require.Error(t, a.Reset(t.Context(), alice))
 		a.mend()
 		assert.Equal(t, []int{5}, used(t, a.Rule, alice))
+	})
+}
+
+func TestAShareAsksForNoWaitBeyondTheRecovery(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{Outage: ratelimit.OutageLocal(3)}, ratelimit.Allow(ratelimit.PerMonth(30)))
+		a.cut()
+		a.mend()
+		take(t, a.Rule, 10)
+		assert.Equal(t, 1250*time.Millisecond, take(t, a.Rule, 1).RetryAfter)
+		assert.Equal(t, 1250*time.Millisecond, take(t, a.Delay(10*time.Second), 1).Waited)
+	})
+}
+
+func TestAnObserverMayCallTheLimiterWhenAWriteBackFails(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
+		a.store.fail(fault.NotApplied(errDown))
+		take(t, a.Rule, 5)
+		var looked atomic.Bool
+		a.rig.Observe(func(_ context.Context, e ratelimit.Event) {
+			if e.Kind == ratelimit.EventStoreError && !looked.Swap(true) {
+				assert.Equal(t, []int{5}, used(t, a.Rule, alice))
+			}
+		})
+		take(t, a.Rule, 1)
+		assert.True(t, looked.Load())
 	})
 }

@@ -232,6 +232,7 @@ func TestAFloodAtASpentGroupDoesNotReachTheStore(t *testing.T) {
 			h := ratelimit.All(user, org).Handler(okHandler)
 			tally(h, 2, as("alice"), ofAcme)
 			assert.Equal(t, 200, send(h, as("bob"), ofAcme).Code, "the refusal is not the organisation's")
+			send(h, as("alice"), ofAcme)
 
 			s.calls.Store(0)
 			assert.Equal(t, map[int]int{429: 1000}, tally(h, 1000, as("alice"), ofAcme))
@@ -261,5 +262,18 @@ func TestAGroupThatLosesARaceKeepsNothing(t *testing.T) {
 		require.NoError(t, err)
 		assert.False(t, d.Allowed)
 		assert.Equal(t, []int{0, 0}, used(t, user, alice))
+	})
+}
+
+func TestACachedGroupRefusalEndsWhenOneOfItsKeysIsCharged(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l := newRig(ratelimit.Config{Store: newRemote()})
+		user, org := l.Rule("user", byAccount, ratelimit.Allow(ratelimit.PerHour(3))), l.Rule("org", byOrg, perMinute(1))
+		h := ratelimit.All(user.Cost(2), org).Handler(okHandler)
+		send(org.Handler(okHandler), ofAcme)
+		assert.Equal(t, "60", shown(send(h, as("alice"), ofAcme))[2])
+		take(t, user, 1)
+		take(t, user, 1)
+		assert.Equal(t, "3600", shown(send(h, as("alice"), ofAcme))[2])
 	})
 }

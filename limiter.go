@@ -12,6 +12,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"weak"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/scope"
@@ -103,7 +104,7 @@ type Config struct {
 	// Clock, if set, replaces time.Now for all that decides by time: the default
 	// store, and the caches of refusals and tiers. It is for replaying a log, and
 	// for tests. A memstore of your own takes [memstore.Clock], and other stores have
-	// their own clocks. Timeouts, waits and the renewal of leases stay on real time.
+	// their own clocks. Timeouts, waits, the renewal of leases and package admin stay on real time.
 	Clock func() time.Time
 
 	// Logger gets outages, penalties and warnings. Nil is slog.Default.
@@ -123,9 +124,10 @@ type Limiter struct {
 
 	observers atomic.Pointer[[]observer] // nil without any
 
-	rulesMu sync.Mutex // for changes to rules
-	rules   sync.Map   // a *Rule for each name
-	warned  sync.Map   // when each warning was last logged
+	rulesMu sync.Mutex                     // for changes to rules
+	rules   sync.Map                       // a *Rule for each name
+	removed map[string]weak.Pointer[quota] // by name, for as long as the application has them
+	warned  sync.Map                       // when each warning was last logged
 }
 
 // New returns a limiter. It does no I/O, and panics if c has a mistake.
@@ -148,7 +150,7 @@ func New(c Config) *Limiter {
 		c.Store = newMemoryStore(c.Clock)
 	}
 
-	l := &Limiter{config: c, exposed: c.Headers.exposed()}
+	l := &Limiter{config: c, exposed: c.Headers.exposed(), removed: map[string]weak.Pointer[quota]{}}
 	if c.Observer != nil {
 		l.Observe(c.Observer)
 	}

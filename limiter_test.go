@@ -112,7 +112,7 @@ func TestARemovedRuleAdmitsEverything(t *testing.T) {
 		time.Sleep(10 * lease)
 		again := a.rig.Rule("api", byAccount, inFlight(1, ratelimit.PerHour(5)))
 		assert.Equal(t, []int{1, 4}, used(t, again, alice))
-		assert.Equal(t, 200, send(a, as("alice")).Code, "the removed rule stays so")
+		assert.Equal(t, 429, send(a, as("alice")).Code, "a handler from before is limited again")
 	})
 }
 
@@ -135,4 +135,12 @@ func TestMistakesInChangingRules(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.Equal(t, []int{200, 429, 200}, each(rule.Handler(okHandler), as("alice"), as("alice"), as("bob")), "nothing has changed")
+}
+
+func TestAClockThatWasNeverSetStillLimits(t *testing.T) {
+	rate := ratelimit.PerMinute(2)
+	for _, limit := range []ratelimit.Limit{rate, rate.Fixed(), rate.Aligned(), rate.Burst(2), ratelimit.PerMonth(2)} {
+		rule := newRig(ratelimit.Config{Clock: func() time.Time { return time.Time{} }}).Rule("api", byAccount, ratelimit.Allow(limit))
+		assert.Equal(t, map[int]int{200: 2, 429: 3}, tally(rule.Handler(okHandler), 5), limit)
+	}
 }

@@ -31,7 +31,6 @@ type quota struct {
 	definition atomic.Pointer[definition]
 	throttle   *auth.Throttle // set for the rule of Limiter.FailedAuth
 	routed     atomic.Bool    // Config.RoutePattern has found a route
-	removed    bool           // guarded by the limiter's rulesMu
 }
 
 // A definition is the part of a rule that can be replaced while it serves.

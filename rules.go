@@ -3,9 +3,11 @@ package ratelimit
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"regexp"
 	"slices"
 	"strings"
+	"weak"
 
 	"github.com/ratelimit/ratelimit/internal/lookup"
 )
@@ -52,11 +54,14 @@ func (l *Limiter) setRule(name string, key KeySource, policies PolicySource) (*R
 	r := l.newRule(name)
 	if old, ok := l.rules.Load(name); ok {
 		r.quota = old.(*Rule).quota
+	} else if removed := l.removed[name].Value(); removed != nil {
+		r.quota = removed
 	}
 	if err := r.define(key, policies); err != nil {
 		return nil, err
 	}
 	l.rules.Store(name, r)
+	delete(l.removed, name)
 	return r, nil
 }
 
@@ -70,10 +75,10 @@ func (l *Limiter) newRule(name string) *Rule {
 }
 
 // RemoveRule takes the rule of that name out of the limiter. Wherever it is still
-// mounted, it admits every request from now on, including those that are waiting.
+// mounted, it admits every request, including those that are waiting.
 //
-// Its usage stays in the store until it expires, so a new rule of the same name goes
-// on from there. Requests that hold a permit keep it, and can still be settled.
+// Its usage stays in the store until it expires. A new rule of the same name goes on from
+// there, and applies where the old one is still mounted. Requests that hold a permit keep it, and can still be settled.
 // The error is for a name that no rule has, or for the rule of [Limiter.FailedAuth].
 func (l *Limiter) RemoveRule(name string) error {
 	l.rulesMu.Lock()
@@ -87,9 +92,9 @@ func (l *Limiter) RemoveRule(name string) error {
 		return inRule(name, errors.New("the FailedAuth rule cannot be removed"))
 	}
 	l.rules.Delete(name)
-	err := r.define(r.definition.Load().key, Unlimited())
-	r.removed = true
-	return err
+	maps.DeleteFunc(l.removed, func(_ string, q weak.Pointer[quota]) bool { return q.Value() == nil })
+	l.removed[name] = weak.Make(r.quota)
+	return r.define(r.definition.Load().key, Unlimited())
 }
 
 // SetPolicy replaces the policies of the rule and all its variants, atomically
@@ -97,7 +102,7 @@ func (l *Limiter) RemoveRule(name string) error {
 func (r *Rule) SetPolicy(policies PolicySource) error {
 	r.limiter.rulesMu.Lock()
 	defer r.limiter.rulesMu.Unlock()
-	if r.removed {
+	if r.limiter.removed[r.name].Value() == r.quota {
 		return inRule(r.name, errors.New("it has been removed"))
 	}
 	return r.define(r.definition.Load().key, policies)

@@ -29,8 +29,8 @@ type Tiers struct {
 
 	// Override, if set, returns limits that replace those of a caller's tier, such
 	// as a contract's, or the zero Policy for none. The tier keeps its name, and
-	// its penalties unless the override has some. An override holds even if Of fails.
-	// An error is treated as one from Of.
+	// its penalties unless the override has some. An override holds even if Of fails,
+	// with its real waits. An error is treated as one from Of.
 	Override func(ctx context.Context, key Key) (Policy, error)
 
 	// Anchor, if set, returns a caller's billing anchor, or the zero time for none.

@@ -55,7 +55,7 @@ func MaxKeys(n int) Option {
 
 // Clock makes the store read the time from now, in place of the system's clock,
 // as for replaying a log or for a test. The function has to be safe for
-// concurrent use. Clock panics if it is nil.
+// concurrent use. Any time before 1970 counts as the start of that year. Clock panics if it is nil.
 func Clock(now func() time.Time) Option {
 	if now == nil {
 		panic("memstore: Clock needs a function")
@@ -126,7 +126,7 @@ func (s *Store) tidy(index int, added *entry, turn int, sweep bool, now int64) {
 // shard checks only once a second whether that has been set.
 func (s *Store) clock(sh *shard) algo.Clock {
 	if s.now != nil {
-		now := s.now().UnixMilli()
+		now := max(s.now().UnixMilli(), 0) // A record cannot hold an earlier time.
 		return algo.Clock{Now: now, Wall: now}
 	}
 	now := s.start.UnixMilli() + time.Since(s.start).Milliseconds()

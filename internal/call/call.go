@@ -29,6 +29,9 @@ type Call struct {
 	// LastFailure belongs to the HTTP request that the call is for. It may be nil.
 	LastFailure *LastFailure
 
+	// Unreported keeps the observer from hearing of any trouble, which the maker of the call deals with.
+	Unreported bool
+
 	Duration time.Duration // of a Ban
 	Leases   []uint64      // to Renew or Release
 	Lost     []uint64      // those for which a Renew found no room

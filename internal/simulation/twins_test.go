@@ -26,7 +26,11 @@ func TestAGroupOfOneAnswersAsItsRule(t *testing.T) {
 		// The twins take turns, so their calls must take no time.
 		p.latency, p.instances = 0, 1
 		for i := range p.faults {
-			p.faults[i].kind, p.faults[i].instance = pick(d, down, lostReply), everyInstance
+			p.faults[i].kind, p.faults[i].instance = down, everyInstance
+		}
+		// A later fault could meet the flush after an earlier one, and which key's reply it then loses is chance.
+		if len(p.faults) > 0 && d.oneIn(2) {
+			p.faults[0].kind = lostReply
 		}
 		newTwin := func(grouped bool) twin {
 			return twin{newInstance(p, ratelimit.Config{Store: link{memstore.New(), 0, newLedger(p)}}), grouped}

@@ -77,7 +77,7 @@ func New(c Config) *Stack {
 	s.breakers = &breaker.Layer{Next: bottom, NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
 	s.fallback = fallback.New(fallback.Config{
 		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
-		Denials: s.denials, Permits: leases, OnRecovered: s.queues.WakeAll,
+		Denials: s.denials, Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
 	leases.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
 

@@ -65,9 +65,9 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	c.Lost = res.Lost
 	for i, m := range c.Members {
 		if len(c.Members) == 1 {
-			l.record(ctx, c.Op, m, &res)
+			l.record(ctx, c, m, &res)
 		} else {
-			l.record(ctx, c.Op, m, &res.Members[i])
+			l.record(ctx, c, m, &res.Members[i])
 		}
 	}
 	return nil
@@ -89,15 +89,17 @@ func (l *Layer) describe(req *store.Request, c *call.Call, m *call.Member) {
 }
 
 // record takes in the store's answer for one member.
-func (l *Layer) record(ctx context.Context, op store.Op, m *call.Member, res *store.Result) {
-	m.SetAnswer(op, res)
+func (l *Layer) record(ctx context.Context, c *call.Call, m *call.Member, res *store.Result) {
+	m.SetAnswer(c.Op, res)
 	m.Replaced = m.Replaces != nil
-	if m.Permit != nil && op == store.Take {
+	if m.Permit != nil && c.Op == store.Take {
 		m.Permit.Granted = m.Charged()
 	}
-	if res.Repaired {
+	switch {
+	case c.Unreported:
+	case res.Repaired:
 		l.OnTrouble(ctx, m, errRepaired)
-	} else if res.Trimmed {
+	case res.Trimmed:
 		l.OnTrouble(ctx, m, errTrimmed)
 	}
 }
@@ -108,7 +110,7 @@ func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
 			m.Permit.InDoubt = fault.MayHaveApplied(err)
 		}
 	}
-	if call.Cancelled(ctx) == nil && c.Op != store.Probe {
+	if call.Cancelled(ctx) == nil && !c.Unreported {
 		l.OnTrouble(ctx, c.Members[0], err)
 	}
 	return c.Fail(ctx, err)

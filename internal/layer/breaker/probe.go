@@ -20,7 +20,8 @@ const (
 
 // probe writes to the node of key, and changes nothing.
 func (l *Layer) probe(key store.Key) error {
-	return call.Do(context.Background(), l.Next, store.Probe, nil, &call.Member{Key: key, Policy: new(call.Policy)})
+	m := &call.Member{Key: key, Policy: new(call.Policy)}
+	return l.Next.Do(context.Background(), &call.Call{Op: store.Probe, Members: []*call.Member{m}, Unreported: true})
 }
 
 // probeSoon probes a failing node in the background until it works, so that no request has to find out.

@@ -61,11 +61,8 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 	return e
 }
 
-// blocks reports whether the key has no room for another request like the one that was asked about.
-func (e *entry) blocks() bool { return e.result.RateWait() > 0 }
-
-// denies reports whether that request itself was refused for want of room.
-func (e *entry) denies() bool { return e.result.Refused() && e.blocks() }
+// denies reports whether the request that was asked about was refused by a rate or a ban.
+func (e *entry) denies() bool { return e.result.Refused() && e.result.RateWait() > 0 }
 
 // answers reports whether the entry is still what the store would say to m.
 func (e *entry) answers(op store.Op, m *call.Member, now time.Time) bool {

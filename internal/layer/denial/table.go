@@ -67,8 +67,7 @@ func (t *table) expire(sum keyhash.Sum) {
 
 // update records an answer, which is nil if it leaves room.
 func (t *table) update(before version, answer *entry) {
-	// A busy key that has room keeps its entry, or its traffic would end the caching of each group that it is in.
-	if answer == nil && (before.entry == nil || !before.entry.blocks()) {
+	if answer == nil && before.entry == nil {
 		return
 	}
 	s := t.set(before.sum)

@@ -13,7 +13,7 @@ type clock struct {
 }
 
 func newClock(read func() time.Time) clock {
-	now := read()
+	now := time.Now() // and not read(), which may be a replay's that has yet to be set
 	return clock{read, now.Add(-time.Duration(now.Nanosecond()) % time.Millisecond)}
 }
 
@@ -21,5 +21,5 @@ func (c clock) now() int64 { return c.forRecord().Now }
 
 func (c clock) forRecord() algo.Clock {
 	t := c.read()
-	return algo.Clock{Now: c.start.UnixMilli() + t.Sub(c.start).Milliseconds(), Wall: t.UnixMilli()}
+	return algo.Clock{Now: max(c.start.UnixMilli()+t.Sub(c.start).Milliseconds(), 0), Wall: max(t.UnixMilli(), 0)}
 }

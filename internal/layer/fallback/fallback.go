@@ -27,6 +27,8 @@ type Config struct {
 	Denials Denials
 	Permits Permits
 
+	// OnTrouble hears of a call that failed because pending usage could not be flushed ahead of it.
+	OnTrouble func(ctx context.Context, m *call.Member, err error)
 	// OnRecovered is called when this instance stops keeping to its share of divided limits.
 	OnRecovered func()
 }

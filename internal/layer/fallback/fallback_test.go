@@ -29,7 +29,8 @@ func newRig() *rig {
 	r.health.Store(new(call.Health))
 	r.Layer = New(Config{
 		Next: r.next, Now: time.Now, Denials: r, Permits: r, OnRecovered: func() {},
-		Health: func(*store.Key) call.Health { return *r.health.Load() },
+		OnTrouble: func(context.Context, *call.Member, error) {},
+		Health:    func(*store.Key) call.Health { return *r.health.Load() },
 	})
 	return r
 }
@@ -131,7 +132,8 @@ func TestARefundFollowsItsChargeToTheStore(t *testing.T) {
 				if calls.Add(1) > 1 || !c.during {
 					return nil
 				}
-				refund()
+				go refund()
+				time.Sleep(time.Millisecond)
 				return c.flushErr
 			})
 			r.health.Store(new(call.Health))

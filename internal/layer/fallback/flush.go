@@ -33,10 +33,15 @@ func (l *Layer) flushAhead(ctx context.Context, c *call.Call) error {
 			continue
 		}
 		if err := l.flush(ctx, &m.Key); err != nil {
-			if fault.Outage(err) && call.Cancelled(ctx) == nil {
+			err = fault.NotApplied(fmt.Errorf("%w: %w", errNotFlushed, err))
+			if call.Cancelled(ctx) != nil {
+				return err
+			}
+			if fault.Outage(err) {
 				c.LastFailure.Note()
 			}
-			return fault.NotApplied(fmt.Errorf("%w: %w", errNotFlushed, err))
+			l.OnTrouble(ctx, m, err)
+			return err
 		}
 	}
 	return nil
@@ -65,7 +70,8 @@ func (l *Layer) sendPending(c *counter, f *flush) {
 		if m == nil {
 			break
 		}
-		f.err = l.send(context.Background(), &call.Call{Op: store.Charge, Members: []*call.Member{m}})
+		// The requests that wait for the flush report its failure. An observer that ran here could call the limiter, and wait for itself.
+		f.err = l.send(context.Background(), &call.Call{Op: store.Charge, Members: []*call.Member{m}, Unreported: true})
 		if finish(f.err); f.err != nil {
 			break
 		}

@@ -61,9 +61,20 @@ func (l *Layer) refuseLocally(members []*call.Member) (refused bool) {
 		local := *m
 		if l.lookAtCounter(&local, share(m), errRecovering); local.Refused() {
 			m.Result, refused = local.Result, true
+			l.endWaitWithRecovery(m)
 		}
 	}
 	return refused
+}
+
+// endWaitWithRecovery shortens the wait of a member that its share has refused, as the whole limit is about to apply again.
+func (l *Layer) endWaitWithRecovery(m *call.Member) {
+	left := l.Health(&m.Key).Recovery
+	for i := range m.Usage {
+		if u := &m.Usage[i]; m.Outage.Divides() && left > 0 && u.Wait != store.Forever {
+			u.Reset, u.Wait = min(u.Reset, left), min(u.Wait, left)
+		}
+	}
 }
 
 // reconcile takes in the store's answer to c. If the store has admitted what
