@@ -86,7 +86,7 @@ type headerText [3]string
 // showQuota sets the X-RateLimit headers of a request that has been admitted.
 func showQuota(h http.Header, text *headerText, tightest *scope.Charge) {
 	if f := figuresOf(tightest.Member(), false); !tightest.NoHeaders && !f.reset.IsZero() {
-		setXRateLimit(h, text, f)
+		setXRateLimit(h, text, &f)
 	}
 }
 
@@ -108,19 +108,31 @@ func (l *Limiter) showOwnResponse(h http.Header, text *headerText, f figures, m 
 		delete(h, headerRemaining)
 		delete(h, headerReset)
 	} else {
-		setXRateLimit(h, text, f)
+		setXRateLimit(h, text, &f)
 	}
 	l.setOptional(h, m)
 }
 
-// setXRateLimit formats the three values into one string, to allocate once.
-func setXRateLimit(h http.Header, text *headerText, f figures) {
-	b := strconv.AppendInt(make([]byte, 0, 64), f.limit, 10)
-	i := len(b)
-	b = strconv.AppendInt(b, f.remaining, 10)
-	j := len(b)
-	all := string(strconv.AppendInt(b, unixCeil(f.reset), 10))
-	*text = headerText{all[:i], all[i:j], all[j:]}
+// smallNumbers has the text of the figures that most limits stay within.
+var smallNumbers = func() (text [1001]string) {
+	for n := range text {
+		text[n] = strconv.Itoa(n)
+	}
+	return text
+}()
+
+// setXRateLimit allocates one string, whatever the figures are.
+func setXRateLimit(h http.Header, text *headerText, f *figures) {
+	if max(uint64(f.limit), uint64(f.remaining)) < uint64(len(smallNumbers)) {
+		text[0], text[1], text[2] = smallNumbers[f.limit], smallNumbers[f.remaining], strconv.FormatInt(unixCeil(f.reset), 10)
+	} else {
+		b := strconv.AppendInt(make([]byte, 0, 64), f.limit, 10)
+		i := len(b)
+		b = strconv.AppendInt(b, f.remaining, 10)
+		j := len(b)
+		all := string(strconv.AppendInt(b, unixCeil(f.reset), 10))
+		text[0], text[1], text[2] = all[:i], all[i:j], all[j:]
+	}
 	h[headerLimit], h[headerRemaining], h[headerReset] = text[0:1:1], text[1:2:2], text[2:3:3]
 }
 

@@ -48,9 +48,11 @@ var calls = sync.Pool{New: func() any { return new(pooledCall) }}
 // Do makes a call of the members, and passes it to layer.
 func Do(ctx context.Context, layer Layer, op store.Op, last *LastFailure, members ...*Member) error {
 	c := calls.Get().(*pooledCall)
-	c.Op, c.LastFailure, c.Members = op, last, append(c.members[:0], members...)
+	c.Op, c.LastFailure, c.Members = op, last, c.members[:len(members)]
+	copy(c.Members, members)
 	err := layer.Do(ctx, &c.Call)
-	*c = pooledCall{}
+	clear(c.Members) // The pool must not keep a request alive.
+	c.LastFailure = nil
 	calls.Put(c)
 	return err
 }

@@ -59,7 +59,8 @@ type Failure struct {
 
 // SetAnswer makes r what a store has answered to op. It keeps the latency.
 func (r *Result) SetAnswer(op store.Op, res *store.Result) {
-	*r = Result{Usage: res.Usage, Receipt: res.Receipt, now: res.Now.UnixNano(), Penalized: res.Penalized, Latency: r.Latency}
+	r.Usage, r.Receipt, r.now, r.standing, r.Failure = res.Usage, res.Receipt, res.Now.UnixNano(), nil, nil
+	r.Reason, r.Penalized, r.Degraded = Admitted, res.Penalized, false
 	if res.Standing != cleanStanding {
 		r.standing = new(res.Standing)
 	}

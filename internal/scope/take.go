@@ -65,9 +65,14 @@ func (e *Entry) holdsPermit(l *Layer, key *store.Key) bool {
 // Take charges all of the uses or none. They are on one layer, and for different records.
 // Where a record has an earlier charge, the request pays the higher of the two costs in all.
 func (e *Entry) Take(uses ...*Use) {
-	raises := e.share(uses)
-	for _, r := range raises {
-		defer r.earlier.unlock()
+	var raises []raise
+	if e.outer != nil {
+		raises = e.share(uses)
+		defer func() {
+			for _, r := range raises {
+				r.earlier.unlock()
+			}
+		}()
 	}
 	var room [store.MaxMembers]*call.Member
 	members := room[:0]
@@ -98,9 +103,6 @@ type raise struct {
 
 // share gives the uses any earlier charge that covers their cost, and returns those that have to raise one.
 func (e *Entry) share(uses []*Use) (raises []raise) {
-	if e.outer == nil {
-		return nil
-	}
 	// Locks are taken in one order, so that two sub-requests cannot deadlock.
 	inOrder := append(make([]*Use, 0, store.MaxMembers), uses...)
 	slices.SortFunc(inOrder, func(a, b *Use) int { return strings.Compare(a.Own.First.Key.Rule, b.Own.First.Key.Rule) })
