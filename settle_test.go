@@ -184,3 +184,13 @@ func TestRefundGoesToTheStoreThatTookIt(t *testing.T) {
 		assert.Equal(t, []int{2}, used(t, rule, alice))
 	})
 }
+
+func TestCountIfIsAskedOnce(t *testing.T) {
+	var asked []int
+	rule := newRig(ratelimit.Config{}).Rule("api", byAccount, perMinute(5)).CountIf(func(status int) bool {
+		asked = append(asked, status)
+		return false
+	})
+	send(rule.Handler(okHandler))
+	assert.Equal(t, []int{200}, asked)
+}

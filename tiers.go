@@ -34,8 +34,8 @@ type Tiers struct {
 	Override func(ctx context.Context, key Key) (Policy, error)
 
 	// Anchor, if set, returns a caller's billing anchor, or the zero time for none.
-	// It applies to each of their monthly limits, as by [Limit.From], and is not
-	// asked for if they have none. An error is treated as one from Of.
+	// It applies to each of their monthly limits, as by [Limit.From]. An error is
+	// treated as one from Of, unless they have no such limit.
 	Anchor func(ctx context.Context, key Key) (time.Time, error)
 
 	// CacheFor is how long each instance keeps the answers of those functions, for
@@ -112,15 +112,18 @@ func (t Tiers) overridden(ctx context.Context, key Key, tier *policy) (*policy, 
 	return &p, nil
 }
 
-// anchored returns p with its months starting from the caller's billing anchor.
+// anchored returns p with its months starting from the caller's billing anchor. Without any months, p holds despite an error.
 func (t Tiers) anchored(ctx context.Context, key Key, p *policy) (*policy, error) {
-	if t.Anchor == nil || !hasMonth(&p.Policy) {
+	if t.Anchor == nil {
 		return p, nil
 	}
 	anchor, err := t.Anchor(ctx, key)
 	switch {
 	case err != nil:
-		return nil, fmt.Errorf("looking up the billing anchor: %w", err)
+		if hasMonth(&p.Policy) {
+			p = nil
+		}
+		return p, fmt.Errorf("looking up the billing anchor: %w", err)
 	case anchor.IsZero():
 		return p, nil
 	}

@@ -40,7 +40,7 @@ func (e *Entry) Slowest(refusal *call.Member) *call.Member {
 func (e *Entry) Respond(status int) {
 	for i := range e.uses {
 		own := &e.uses[i]
-		if own.charge == nil || own.counts(status) {
+		if own.charge == nil || !own.countsOnlySome() {
 			continue
 		}
 		var due int64
@@ -55,14 +55,14 @@ func (e *Entry) Respond(status int) {
 	}
 }
 
-func (u *Use) counts(status int) bool {
-	return u.Hooks == nil || u.Hooks.Counts == nil || u.Hooks.Counts(status)
-}
+func (u *Use) countsOnlySome() bool { return u.Hooks != nil && u.Hooks.Counts != nil }
+
+func (u *Use) counts(status int) bool { return !u.countsOnlySome() || u.Hooks.Counts(status) }
 
 // NeedsStatus reports whether any of e's rules counts only some responses.
 func (e *Entry) NeedsStatus() bool {
 	for i := range e.uses {
-		if u := &e.uses[i]; u.Hooks != nil && u.Hooks.Counts != nil {
+		if e.uses[i].countsOnlySome() {
 			return true
 		}
 	}
