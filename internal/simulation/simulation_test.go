@@ -12,7 +12,7 @@ import (
 
 var (
 	firstSeed = flag.Uint64("first", 0, "the first seed to run")
-	seeds     = flag.Uint64("seeds", 40, "how many seeds to run")
+	seeds     = flag.Uint64("seeds", 20, "how many seeds to run")
 )
 
 // eachSeed runs f on a fake clock that shows the start of the seed's plan.

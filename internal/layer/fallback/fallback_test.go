@@ -51,6 +51,7 @@ func (r *rig) recover() {
 	r.health.Store(new(call.Health))
 	r.FlushSoon()
 	time.Sleep(time.Second)
+	synctest.Wait()
 }
 
 var perMinute = store.Limit{Count: 100, Window: time.Minute}
