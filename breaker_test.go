@@ -163,7 +163,7 @@ func TestClientsThatLeaveAHealthyStoreOpenNoBreaker(t *testing.T) {
 	})
 }
 
-func TestAFailedCountAtTheGateSparesTheRuleItsWait(t *testing.T) {
+func TestAFailedCountAtTheAuthThrottleSparesTheRuleItsWait(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		s := newRemote()
 		l := newRig(ratelimit.Config{Store: s, FailedAuth: ratelimit.PerMinute(5)})

@@ -75,7 +75,7 @@ func TestABucketIsNotRefilledTwice(t *testing.T) {
 	})
 }
 
-func TestDebtsOutlastAQuietSpell(t *testing.T) {
+func TestPendingUsageOutlastsAQuietSpell(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
 		a.cut()
@@ -86,7 +86,7 @@ func TestDebtsOutlastAQuietSpell(t *testing.T) {
 	})
 }
 
-func TestADebtGoesAheadOfTheNextRequest(t *testing.T) {
+func TestPendingUsageGoesAheadOfTheNextRequest(t *testing.T) {
 	eachWay(t, func(t *testing.T, sendAll sender) {
 		a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))
 		a.cut()
@@ -99,7 +99,7 @@ func TestADebtGoesAheadOfTheNextRequest(t *testing.T) {
 	})
 }
 
-func TestADebtIsSentAgainOnlyIfItCertainlyFailed(t *testing.T) {
+func TestPendingUsageIsSentAgainOnlyIfItCertainlyFailed(t *testing.T) {
 	for want, err := range map[int]error{0: errDown, 50: fault.NotApplied(errDown)} {
 		bubble(t, func(t *testing.T) {
 			a := newSharedRule(ratelimit.Config{}, ratelimit.Allow(hourly))

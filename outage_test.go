@@ -143,7 +143,7 @@ func TestARequestWaitsOutOneDeadline(t *testing.T) {
 }
 
 // One failure frees a permit, and does not yet open the breaker.
-func TestWaitingAtTheGateCountsAsTheDeadline(t *testing.T) {
+func TestWaitingAtTheAuthThrottleCountsAsTheDeadline(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		s := newRemote()
 		s.freeze()

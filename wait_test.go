@@ -375,7 +375,7 @@ func TestWaitersTakeTurnsAtASharedKey(t *testing.T) {
 	})
 }
 
-func TestLineLearnsOfChangesElsewhere(t *testing.T) {
+func TestAQueueLearnsOfChangesElsewhere(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		var upgraded atomic.Bool
 		fleet := instances(2, ratelimit.Config{}, ratelimit.PerKey{Of: func(context.Context, ratelimit.Key) (ratelimit.Policy, error) {

@@ -87,7 +87,7 @@ func TestGuessing(t *testing.T) {
 	})
 }
 
-func TestGateHoldsOnAnotherInstance(t *testing.T) {
+func TestAuthThrottleHoldsOnAnotherInstance(t *testing.T) {
 	eachAPI(t, func(t *testing.T, open func(store.Store) *api) {
 		s := newRemote()
 		a, b := open(s), open(s)
@@ -101,7 +101,7 @@ func TestGateHoldsOnAnotherInstance(t *testing.T) {
 	})
 }
 
-func TestValidTrafficPassesTheGateForFree(t *testing.T) {
+func TestValidTrafficPassesTheAuthThrottleForFree(t *testing.T) {
 	eachAPI(t, func(t *testing.T, open func(store.Store) *api) {
 		s := newRemote()
 		a := open(s)
@@ -122,7 +122,7 @@ func TestParallelGuessesOvershootLittle(t *testing.T) {
 	})
 }
 
-func TestGatePermits(t *testing.T) {
+func TestAuthThrottlePermits(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		l := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(5), MaxVerifications: 1})
 		slow := http.HandlerFunc(func(http.ResponseWriter, *http.Request) { time.Sleep(time.Minute) })
@@ -142,7 +142,7 @@ func TestGatePermits(t *testing.T) {
 	})
 }
 
-func TestGateCoversQuotaAndRules(t *testing.T) {
+func TestAuthThrottleCoversQuotaAndRules(t *testing.T) {
 	a, l := new(accounts), newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(2)})
 	rule := l.Rule("api", a.source(), perMinute(100))
 	assert.Equal(t, []int{200, 200, 429, 429, 200}, each(rule.QuotaHandler(), wrong, apiKey("wrong"), wrong, right, path("/")))
@@ -151,11 +151,11 @@ func TestGateCoversQuotaAndRules(t *testing.T) {
 	assert.EqualValues(t, 2, a.checks.Load())
 }
 
-func TestGateOptions(t *testing.T) {
-	gate := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(2)}).FailedAuth()
-	assert.Equal(t, map[int]int{401: 5}, tally(gate.Shadow().Handler(status(401)), 5))
-	assert.Equal(t, map[int]int{403: 5}, tally(gate.Handler(status(403)), 5))
-	assert.Equal(t, map[int]int{403: 2, 429: 3}, tally(gate.CountIf(func(s int) bool { return s == 403 }).Handler(status(403)), 5))
+func TestAuthThrottleOptions(t *testing.T) {
+	throttle := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(2)}).FailedAuth()
+	assert.Equal(t, map[int]int{401: 5}, tally(throttle.Shadow().Handler(status(401)), 5))
+	assert.Equal(t, map[int]int{403: 5}, tally(throttle.Handler(status(403)), 5))
+	assert.Equal(t, map[int]int{403: 2, 429: 3}, tally(throttle.CountIf(func(s int) bool { return s == 403 }).Handler(status(403)), 5))
 }
 
 func TestProofCoversOneCredential(t *testing.T) {
@@ -169,8 +169,8 @@ func TestProofCoversOneCredential(t *testing.T) {
 	})
 }
 
-// gated returns a rule behind a gate of 5 a minute, whose API keys verify decides.
-func gated(c ratelimit.Config, verify func(ctx context.Context, apiKey string) bool) (*rig, http.Handler) {
+// throttled returns a rule behind an auth throttle of 5 a minute, whose API keys verify decides.
+func throttled(c ratelimit.Config, verify func(ctx context.Context, apiKey string) bool) (*rig, http.Handler) {
 	c.FailedAuth = ratelimit.PerMinute(5)
 	l := newRig(c)
 	source := ratelimit.ByAPIKey("X-API-Key", func(ctx context.Context, apiKey string) (string, bool, error) {
@@ -186,8 +186,8 @@ func failures(t *testing.T, l *rig) int {
 
 func TestAFailureEndsAProof(t *testing.T) {
 	s, valid, checks := newRemote(), true, 0
-	_, a := gated(ratelimit.Config{Store: s}, func(context.Context, string) bool { return false })
-	_, b := gated(ratelimit.Config{Store: s}, func(context.Context, string) bool { checks++; return valid })
+	_, a := throttled(ratelimit.Config{Store: s}, func(context.Context, string) bool { return false })
+	_, b := throttled(ratelimit.Config{Store: s}, func(context.Context, string) bool { checks++; return valid })
 	require.Equal(t, 200, send(b, apiKey("k")).Code)
 	valid = false
 	require.Equal(t, 401, send(b, apiKey("k")).Code)
@@ -199,13 +199,13 @@ func TestAFailureEndsAProof(t *testing.T) {
 func TestAGuessCountsAfterADisconnect(t *testing.T) {
 	for _, s := range []store.Store{nil, newRemote()} {
 		ctx, hangUp := context.WithCancel(t.Context())
-		l, h := gated(ratelimit.Config{Store: s}, func(context.Context, string) bool { hangUp(); return false })
+		l, h := throttled(ratelimit.Config{Store: s}, func(context.Context, string) bool { hangUp(); return false })
 		send(h, apiKey("guess"), within(ctx))
 		assert.Equal(t, 1, failures(t, l))
 	}
 }
 
-func TestGateForgetsIdleAddresses(t *testing.T) {
+func TestAuthThrottleForgetsIdleAddresses(t *testing.T) {
 	h := ratelimit.New(ratelimit.Config{FailedAuth: ratelimit.PerMinute(5)}).FailedAuth().Handler(okHandler)
 	before := heap()
 	for i := range 20_000 {
@@ -261,7 +261,7 @@ func TestContentionLosesNoFailure(t *testing.T) {
 	})
 }
 
-func TestGateOptionsAreHonouredOrWarnedOf(t *testing.T) {
+func TestAuthThrottleOptionsAreHonouredOrWarnedOf(t *testing.T) {
 	l := newRig(ratelimit.Config{FailedAuth: ratelimit.PerMinute(20)})
 	assert.Equal(t, map[int]int{401: 4, 429: 2}, tally(l.FailedAuth().Cost(5).Handler(status(401)), 6))
 	assert.Zero(t, l.logged("\n"))
@@ -276,7 +276,7 @@ func TestGateOptionsAreHonouredOrWarnedOf(t *testing.T) {
 func TestValidTrafficIsNeverThrottled(t *testing.T) {
 	for _, s := range []func() store.Store{func() store.Store { return nil }, func() store.Store { return newRemote() }} {
 		bubble(t, func(t *testing.T) {
-			_, h := gated(ratelimit.Config{Store: s()}, func(context.Context, string) bool { time.Sleep(100 * time.Millisecond); return true })
+			_, h := throttled(ratelimit.Config{Store: s()}, func(context.Context, string) bool { time.Sleep(100 * time.Millisecond); return true })
 			const perSecond = 160
 			counts := atOnce(10*perSecond, func(i int) *httptest.ResponseRecorder {
 				time.Sleep(time.Duration(i) * time.Second / perSecond)
@@ -296,7 +296,7 @@ func TestValidTrafficIsNeverThrottled(t *testing.T) {
 
 func TestTheLineIsBounded(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, h := gated(ratelimit.Config{}, func(context.Context, string) bool { time.Sleep(time.Minute); return true })
+		l, h := throttled(ratelimit.Config{}, func(context.Context, string) bool { time.Sleep(time.Minute); return true })
 		var refusedAtOnce atomic.Int64
 		counts := atOnce(10_108, func(i int) *httptest.ResponseRecorder {
 			start := time.Now()
@@ -317,7 +317,7 @@ func TestTheLineIsBounded(t *testing.T) {
 }
 
 func TestExemptNetworks(t *testing.T) {
-	l, h := gated(ratelimit.Config{FailedAuthExempt: []string{"192.0.2.0/24"}}, func(context.Context, string) bool { return false })
+	l, h := throttled(ratelimit.Config{FailedAuthExempt: []string{"192.0.2.0/24"}}, func(context.Context, string) bool { return false })
 	for _, h := range []http.Handler{h, l.FailedAuth().Handler(status(401))} {
 		assert.Equal(t, map[int]int{401: 20}, tally(h, 20, apiKey("guess")))
 	}
@@ -326,7 +326,7 @@ func TestExemptNetworks(t *testing.T) {
 
 func TestARepeatedWrongCredentialCountsOnce(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, h := gated(ratelimit.Config{Store: newRemote(), FailedAuthOnce: true}, func(_ context.Context, key string) bool { return key == "valid" })
+		l, h := throttled(ratelimit.Config{Store: newRemote(), FailedAuthOnce: true}, func(_ context.Context, key string) bool { return key == "valid" })
 		assert.Equal(t, map[int]int{401: 5, 429: 15}, tally(h, 20, apiKey("expired")))
 		assert.Equal(t, ratelimit.ReasonFailedAuth, reason(t, send(h, apiKey("expired"))))
 		assert.Equal(t, 200, send(h, apiKey("valid")).Code)
