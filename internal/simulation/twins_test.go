@@ -28,8 +28,9 @@ func TestAGroupOfOneAnswersAsItsRule(t *testing.T) {
 		for i := range p.faults {
 			p.faults[i].kind, p.faults[i].instance = down, everyInstance
 		}
-		// A later fault could meet the flush after an earlier one, and which key's reply it then loses is chance.
+		// Keys are flushed in no fixed order. With calls in doubt, it would be chance what a second fault did to each.
 		if len(p.faults) > 0 && d.oneIn(2) {
+			p.faults = p.faults[:1]
 			p.faults[0].kind = lostReply
 		}
 		newTwin := func(grouped bool) twin {

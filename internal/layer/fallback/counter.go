@@ -21,6 +21,7 @@ type counter struct {
 	windows []window
 	refunds []refund // that are pending
 	flush   *flush   // under way
+	flushed bool     // the store has answered a flush since the last charge, so the snapshot is up to date
 
 	ends     int64   // when nothing in it matters
 	fullness float64 // of its fullest limit

@@ -69,7 +69,7 @@ func (cs *counters) add(m *call.Member, limits []store.Limit, snapshots []snapsh
 	c.save(r, clock.Now)
 
 	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}
-	c.tier, c.divided, c.fullness = m.Policy.Tier, m.Outage.Divides(), 0
+	c.tier, c.divided, c.flushed, c.fullness = m.Policy.Tier, m.Outage.Divides(), false, 0
 	for i, limit := range m.Policy.Limits {
 		if limit.Algorithm == store.InFlight {
 			continue

@@ -99,6 +99,8 @@ func TestACallInDoubtIsCountedAndNotFlushed(t *testing.T) {
 		assert.True(t, r.take(60).Refused())
 		r.recover()
 		assert.Empty(t, r.next.Ops())
+		r.fail(calltest.ErrDown)
+		assert.True(t, r.take(60).Refused(), "it still counts in the next outage")
 	})
 }
 

@@ -77,7 +77,7 @@ func (l *Layer) sendPending(c *counter, f *flush) {
 		}
 	}
 	l.counters.mu.Lock()
-	c.flush = nil
+	c.flush, c.flushed = nil, f.err == nil
 	l.counters.mu.Unlock()
 	l.dropIfRecovered(&c.key)
 	close(f.done)
@@ -90,6 +90,7 @@ func (l *Layer) dropIfRecovered(key *store.Key) {
 	defer l.counters.mu.Unlock()
 	switch c := l.counters.bySum[keyhash.Of(key)]; {
 	case c == nil || h.Failing:
+	case !c.flushed && !c.divided: // It knows of calls in doubt, and the snapshot does not.
 	case c.divided && h.Recovery > 0:
 		l.awaitRecovery(h.Recovery)
 	default:

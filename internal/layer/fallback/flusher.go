@@ -18,7 +18,7 @@ const (
 	flushChunk   = 200
 	flushPause   = 10 * time.Millisecond
 
-	flushDelay = 250 * time.Millisecond // before a round
+	flushDelay = 240 * time.Millisecond // before a round; out of step with the probes, so that the two never race
 	maxRetries = 240                    // rounds in a row in which a node that is up does not take everything
 )
 
