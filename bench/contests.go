@@ -11,7 +11,8 @@ const manyCallers = 64
 type workload struct {
 	job
 	memory        bool
-	noTimeouts    bool // ContextTimeoutEnabled is off
+	noTimeouts    bool          // ContextTimeoutEnabled is off
+	distance      time.Duration // by which a proxy holds back each of Redis's replies
 	callers, keys int
 
 	prefill int           // hits per key before the timing starts
@@ -74,6 +75,13 @@ func contests() []contest {
 	noTimeouts := single
 	noTimeouts.noTimeouts = true
 
+	groupFlood := flood
+	groupFlood.shape = threeKeys
+
+	// Each request takes a millisecond, so this has fewer keys.
+	distant := filling(sliding, 4, 40)
+	distant.distance = time.Millisecond
+
 	// Fewer hits per key, so that the tenfold runs stay short.
 	smallRedis, smallMemory := concurrent, memory
 	smallRedis.hits, smallMemory.hits = 10, 20
@@ -84,10 +92,15 @@ func contests() []contest {
 		{"redis-bucket", true, against([]contestant{ours, redisRate}, slowBucket)},
 		{"redis-fixed", true, against(onRedis, filling(fixed, manyCallers, usersPerBlock))},
 		{"redis-all", true, against(onRedis, filling(threeKeys, manyCallers, usersPerBlock))},
+		{"redis-sixteen-callers", true, against(onRedis, filling(sliding, 16, 200))},
+		{"redis-eight-callers", true, against(onRedis, filling(sliding, 8, 100))},
 		{"redis-four-callers", true, against(onRedis, filling(sliding, 4, 100))},
+		{"redis-two-callers", true, against(onRedis, filling(sliding, 2, 100))},
 		{"redis-single", true, against(onRedis, single)},
 		{"redis-single-two-limits", true, against(onRedis, filling(twoLimits, 1, 40))},
 		{"redis-flood", true, against(onRedis, flood)},
+		{"redis-group-flood", true, against(onRedis, groupFlood)},
+		{"redis-distant", true, against(onRedis, distant)},
 		{"redis-large", true, against(onRedis, large)},
 		{"memory", true, against(inMemory, memory)},
 		{"redis-single-no-timeouts", false, against(onRedis, noTimeouts)},

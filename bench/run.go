@@ -32,15 +32,22 @@ func (c contest) run(s *server) (samples []*sample) {
 	for i, e := range c.entries {
 		var rdb *redis.Client
 		if !e.memory {
-			rdb = redis.NewClient(&redis.Options{Addr: s.addr, ContextTimeoutEnabled: !e.noTimeouts})
+			addr := s.addr
+			if e.distance > 0 {
+				p := startProxy(s.addr, e.distance)
+				defer func() { check(p.Close()) }()
+				addr = p.Addr().String()
+			}
+			rdb = redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: !e.noTimeouts})
 			defer func() { check(rdb.Close()) }()
 		}
-		addrs := remoteAddrs(e.keys + warmUps)
+		firstWarmUp := max(e.keys, usersPerBlock) // so that the warm-ups have organisations of their own too
+		addrs := remoteAddrs(firstWarmUp + warmUps)
 		r := &runner{entry: e, rule: "api" + strconv.Itoa(i), addrs: addrs[:e.keys]}
 		var stop func()
 		r.handler, stop = e.build(rdb, r.rule, e.job)
 		defer stop()
-		new(sample).load(r.handler, addrs[e.keys:], e.callers, warmUps, time.Minute)
+		new(sample).load(r.handler, addrs[firstWarmUp:], e.callers, warmUps, time.Minute)
 		new(sample).load(r.handler, r.addrs, manyCallers, e.prefill*e.keys, time.Minute)
 		runners, samples = append(runners, r), append(samples, &r.sample)
 	}
