@@ -44,7 +44,7 @@ func TestLimitsFindTheUsageThatAReleaseStored(t *testing.T) {
 		"a month in Berlin, in debt":                 ratelimit.PerMonth(100).In(zone("Europe/Berlin")),
 
 		"a month from the 31st at 09:00 in New York, which ends on 30 June": ratelimit.PerMonth(100).In(zone("America/New_York")).From(anchor),
-		"every place taken, with the least and the greatest id":            ratelimit.InFlight(3),
+		"every place taken, with the least and the greatest id":             ratelimit.InFlight(3),
 	} {
 		r := records[slices.IndexFunc(records, func(r formattest.Record) bool { return r.About == about })]
 		require.NoError(t, client.Set(t.Context(), "rl:"+r.Name, r.Data, 0).Err())
