@@ -15,7 +15,8 @@ import (
 func TestAGroupIsOneRoundTripUnderTheReleasedACL(t *testing.T) {
 	server, admin := start(t)
 	require.NoError(t, admin.ACLSetUser(t.Context(), "limiter", strings.Fields("on >secret ~rl:* +evalsha +eval +time +mget +set +del")...).Err())
-	l := ratelimit.New(ratelimit.Config{Store: New(connect(t, redis.Options{Addr: server.Addr, Username: "limiter", Password: "secret"})), Timeout: time.Minute})
+	client := connect(t, redis.Options{Addr: server.Addr, Username: "limiter", Password: "secret"})
+	l := ratelimit.New(ratelimit.Config{Store: New(client), Timeout: time.Minute, RefusalCache: -1}) // so that each refusal is asked for
 	rule := func(name string, limit ratelimit.Limit) *ratelimit.Rule {
 		return l.Rule(name, ratelimit.ByIP(), ratelimit.Allow(limit).Penalize(time.Hour, ratelimit.Penalty{Strikes: 2, Duration: time.Hour}))
 	}
