@@ -183,7 +183,8 @@ func (g *Group) prepareCall(ctx context.Context, r *Rule, c *scope.Charge, v ver
 }
 
 // charge decides the charges, which are one for each rule, and reports them. It returns the
-// refusal with the longest wait, or nil. A charge without a layer is left out, and so then is a shadow's.
+// refusal with the longest wait, or nil. A charge without a layer belongs to a rule that is left
+// out. A shadow rule does not count a refused request, so its charge then loses its layer too.
 func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge) (longest *call.Member) {
 	returned := false
 	defer func() {

@@ -73,7 +73,7 @@ func (e *entry) answers(op store.Op, m *call.Member, now time.Time) bool {
 }
 
 func samePolicy(a, b *call.Policy) bool {
-	return a == b || a.Period == b.Period && slices.Equal(a.Limits, b.Limits) && slices.Equal(a.Penalties, b.Penalties)
+	return a.Period == b.Period && algo.SameLimits(a.Limits, b.Limits) && slices.Equal(a.Penalties, b.Penalties)
 }
 
 // applyTo works out whether m, whose cost and limits may be different, must

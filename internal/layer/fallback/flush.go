@@ -123,15 +123,15 @@ func (cs *counters) nextPending(c *counter) (m *call.Member, finish func(error))
 	}
 	clock := cs.clock.forRecord()
 	c.load(&cs.scratch, clock)
-	m, restore := c.nextBatch(clock.Now)
+	m, record := c.nextBatch(clock.Now)
 	if m == nil {
-		m, restore = c.nextRefund()
+		m, record = c.nextRefund()
 	}
 	return m, func(err error) {
 		cs.mu.Lock()
 		defer cs.mu.Unlock()
 		// Only a call that certainly changed nothing is sent again, or it could count twice.
-		restore(err != nil && !fault.InDoubt(err) && !fault.Permanent(err))
+		record(err != nil && !fault.InDoubt(err) && !fault.Permanent(err))
 	}
 }
 
@@ -159,8 +159,12 @@ func (c *counter) nextBatch(now int64) (_ *call.Member, finish func(sendAgain bo
 			if sendAgain { // Any refund that came meanwhile has already been taken off the batch.
 				b.sentAt = 0
 				c.refunds = slices.DeleteFunc(c.refunds, func(r refund) bool { return r.receipt == &b.receipt })
-			} else if b.receipt = m.Receipt; c.window(&limit) != nil {
-				c.window(&limit).closed = nil
+				return
+			}
+			b.receipt = m.Receipt
+			// The windows may have moved or been reset during the call, so this one is looked up again.
+			if w := c.window(&limit); w != nil {
+				w.closed = nil
 			}
 		}
 	}

@@ -96,12 +96,12 @@ func (l *Layer) reconcile(ctx context.Context, c *call.Call) {
 		}
 	}
 	refused := c.Op == store.Take && l.refuseLocally(counted)
-	for _, m := range counted {
-		if !refused {
+	if !refused {
+		for _, m := range counted {
 			l.countLocally(c.Op, m, false)
-		}
-		if !refused && c.Op == store.Take && m.Permit != nil {
-			l.Permits.Hold(ctx, m)
+			if c.Op == store.Take && m.Permit != nil {
+				l.Permits.Hold(ctx, m)
+			}
 		}
 	}
 	l.counters.mu.Unlock()
