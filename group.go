@@ -3,6 +3,7 @@ package ratelimit
 import (
 	"net/http"
 	"slices"
+	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/store"
@@ -13,10 +14,12 @@ type Group struct {
 	limiter *Limiter
 	rules   []*Rule
 	delays  bool // one of them has a Delay
+
+	spareUses sync.Pool // each is a *[]scope.Use
 }
 
 func newGroup(l *Limiter, rules ...*Rule) *Group {
-	return &Group{l, rules, slices.ContainsFunc(rules, func(r *Rule) bool { return r.delay > 0 })}
+	return &Group{limiter: l, rules: rules, delays: slices.ContainsFunc(rules, func(r *Rule) bool { return r.delay > 0 })}
 }
 
 // All returns a group that admits a request only if all the rules do. If one

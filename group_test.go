@@ -277,3 +277,22 @@ func TestACachedGroupRefusalEndsWhenOneOfItsKeysIsCharged(t *testing.T) {
 		assert.Equal(t, "3600", shown(send(h, as("alice"), ofAcme))[2])
 	})
 }
+
+func TestARefusedRequestLeavesNothingForTheNext(t *testing.T) {
+	l := ratelimit.New(ratelimit.Config{})
+	var contexts []context.Context
+	byUser := l.Rule("user", ratelimit.ByAccount(func(r *http.Request) string {
+		contexts = append(contexts, r.Context())
+		return r.Header.Get("User")
+	}), ratelimit.Allow(ratelimit.PerHour(1)))
+	h := ratelimit.All(byUser, l.Rule("ip", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerHour(100)))).Handler(okHandler)
+	for i, user := range []string{"alice", "alice", "bob", "bob", "carol"} {
+		w, r := httptest.NewRecorder(), httptest.NewRequest(http.MethodGet, "/", nil)
+		r.Header.Set("User", user)
+		h.ServeHTTP(w, r)
+		assert.Equal(t, []int{http.StatusOK, http.StatusTooManyRequests}[i%2], w.Code)
+	}
+	for i, want := range []string{"alice", "", "bob", "", "carol"} {
+		assert.Equal(t, want, byUser.Decision(contexts[i]).Key.Account(), "a context that is kept shows nobody else's decision")
+	}
+}

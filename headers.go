@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -91,10 +92,10 @@ func showQuota(h http.Header, text *headerText, tightest *scope.Charge) {
 }
 
 // showRefusal sets the headers of a refusal, in place of those of outer rules.
-func (l *Limiter) showRefusal(h http.Header, r *refusal) {
+func (l *Limiter) showRefusal(h http.Header, text *headerText, r *refusal) {
 	r.cacheControl[0] = noStore
 	h[headerCacheControl] = r.cacheControl[:]
-	l.showOwnResponse(h, &r.headerText, r.figures, r.member)
+	l.showOwnResponse(h, text, r.figures, r.member)
 	if r.figures.retryAfter != Forever && !l.config.Headers.NoRetryAfter {
 		r.retryAfter[0] = strconv.FormatInt(wholeSeconds(r.figures.retryAfter), 10)
 		h[headerRetryAfter] = r.retryAfter[:]
@@ -121,18 +122,35 @@ var smallNumbers = func() (text [1001]string) {
 	return text
 }()
 
-// setXRateLimit allocates one string, whatever the figures are.
+// A resetText is a Unix second and its text.
+type resetText struct {
+	unix int64
+	text string
+}
+
+// recentResets saves most requests an allocation, since the callers of a rule reset within the same few seconds.
+var recentResets [256]atomic.Pointer[resetText]
+
+func textOfReset(unix int64) string {
+	slot := &recentResets[uint8(unix)]
+	known := slot.Load()
+	if known == nil || known.unix != unix {
+		known = &resetText{unix, strconv.FormatInt(unix, 10)}
+		slot.Store(known)
+	}
+	return known.text
+}
+
+// setXRateLimit allocates one string for large figures, and none for small ones.
 func setXRateLimit(h http.Header, text *headerText, f *figures) {
 	if max(uint64(f.limit), uint64(f.remaining)) < uint64(len(smallNumbers)) {
-		text[0], text[1], text[2] = smallNumbers[f.limit], smallNumbers[f.remaining], strconv.FormatInt(unixCeil(f.reset), 10)
+		text[0], text[1] = smallNumbers[f.limit], smallNumbers[f.remaining]
 	} else {
 		b := strconv.AppendInt(make([]byte, 0, 64), f.limit, 10)
-		i := len(b)
-		b = strconv.AppendInt(b, f.remaining, 10)
-		j := len(b)
-		all := string(strconv.AppendInt(b, unixCeil(f.reset), 10))
-		text[0], text[1], text[2] = all[:i], all[i:j], all[j:]
+		both := string(strconv.AppendInt(b, f.remaining, 10))
+		text[0], text[1] = both[:len(b)], both[len(b):]
 	}
+	text[2] = textOfReset(unixCeil(f.reset))
 	h[headerLimit], h[headerRemaining], h[headerReset] = text[0:1:1], text[1:2:2], text[2:3:3]
 }
 

@@ -24,7 +24,7 @@ type caller struct {
 	rule    *Rule
 	request *http.Request
 	entry   *scope.Entry // the request's context
-	mayWait bool         // the rule, or another of its group, has a Delay
+	visit   *Visit
 }
 
 func (c caller) ipKey() Key {

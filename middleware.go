@@ -37,6 +37,7 @@ func (g *Group) Handler(next http.Handler) http.Handler {
 			return
 		}
 		v := newVisit(g, req)
+		defer g.recycle(v)
 		defer v.Done()
 		v.refusal = g.check(v, applies, w.Header(), router)
 		v.serve(w, next)
@@ -99,13 +100,13 @@ func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, r
 	key, m := r.storeKey(who.key, r.routeOf(c.request, router)), &use.Own.First
 	r.describe(m, &key, r.chooseInScope(c.entry, &key), r.costFor(c.request)) // tiers.go
 	m.LookupFailed, m.NeedsPermit, m.Outage = m.LookupFailed || who.unsure, true, r.outageFor(c)
-	if c.mayWait {
+	if c.visit.group.delays { // It may have to wait for another rule, even without a Delay of its own.
 		m.Patience = r.patience(c.entry, who.key, r.delay, who.unsure)
 	}
 	use.Own.Layer = &r.limiter.charges
 	use.Own.Terms = scope.Terms{Shadow: r.shadow, NoHeaders: r.limiter.config.Headers.NoXRateLimit, Kept: key.Kind == kindIP}
 	if r.countIf != nil || r.headerFuncs != nil {
-		use.Hooks = &scope.Hooks{Counts: r.countIf, OnRefund: r.onRefund(h)}
+		use.SetHooks(scope.Hooks{Counts: r.countIf, OnRefund: r.onRefund(h)})
 	}
 }
 

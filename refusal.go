@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"net/http"
 	"strconv"
+	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/store"
@@ -17,7 +18,6 @@ type refusal struct {
 	custom  func(http.ResponseWriter, *http.Request, Decision) // nil for the default answer
 
 	// A flood is made of refusals, so the values of their headers share this allocation.
-	headerText                            headerText
 	cacheControl, retryAfter, contentType [1]string
 }
 
@@ -27,7 +27,7 @@ func refuse(c caller, h http.Header, by *Rule, m *call.Member) *refusal {
 		dropIETF(h, refunded.Member().Key.Rule)
 	}
 	r := &refusal{rule: by, member: m, custom: c.rule.onRefused, figures: figuresOf(c.entry.Slowest(m), true)}
-	c.rule.limiter.showRefusal(h, r)
+	c.rule.limiter.showRefusal(h, &c.visit.headerText, r)
 	return r
 }
 
@@ -51,6 +51,10 @@ var sentences = map[Reason]string{
 	ReasonCanceled:    "The request ended before it was checked.",
 }
 
+const maxBody = 160
+
+var bodies = sync.Pool{New: func() any { return new([maxBody]byte) }}
+
 // answer writes the response. The default body is written by hand and without a Decision, for speed.
 func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 	if r.custom != nil {
@@ -58,7 +62,9 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 		return
 	}
 	reason := r.rule.reason(r.member)
-	b := append(make([]byte, 0, 144), `{"error":"`...)
+	body := bodies.Get().(*[maxBody]byte)
+	defer bodies.Put(body)
+	b := append(body[:0], `{"error":"`...)
 	b = append(append(b, sentences[reason]...), `","reason":"`...)
 	b = append(append(b, reason...), `","retry_after":`...)
 	if wait := r.figures.retryAfter; wait == Forever {

@@ -30,8 +30,7 @@ type Visit struct {
 	original *http.Request
 	refusal  *refusal
 
-	// The rest is here so that a request needs only this one allocation. With
-	// the allocator's header, it just fills the size class of 768 bytes.
+	// The rest is here, and not behind pointers, to save allocations.
 	request    http.Request
 	entry      scope.Entry
 	headerText headerText
@@ -49,14 +48,45 @@ const (
 // mark sets a flag, and reports whether it was set already.
 func (v *Visit) mark(flag uint32) bool { return v.flags.Or(flag)&flag != 0 }
 
+// A loneVisit is all that a request allocates at one rule. With the allocator's
+// header, it just fills the size class of 768 bytes.
+type loneVisit struct {
+	Visit
+	uses [1]scope.Use
+}
+
 func newVisit(g *Group, r *http.Request) *Visit {
-	v := &Visit{group: g, original: r}
+	var v *Visit
+	var uses []scope.Use
+	if len(g.rules) == 1 {
+		lone := new(loneVisit)
+		v, uses = &lone.Visit, lone.uses[:]
+	} else {
+		v, uses = new(Visit), g.newUses()
+	}
+	v.group, v.original = g, r
 	if r.MultipartForm != nil {
 		v.mark(hadForm)
 	}
-	v.entry.Open(r.Context(), len(g.rules))
+	v.entry.Open(r.Context(), uses)
 	v.request = *r.WithContext(&v.entry)
 	return v
+}
+
+// newUses returns an empty use for each of the group's rules.
+func (g *Group) newUses() []scope.Use {
+	if uses, ok := g.spareUses.Get().(*[]scope.Use); ok {
+		return *uses
+	}
+	return make([]scope.Use, len(g.rules))
+}
+
+// recycle keeps the uses of a visit that has ended, if the group refused it and no handler or
+// observer can have kept the decision. They are most of what a flood at a group allocates.
+func (g *Group) recycle(v *Visit) {
+	if len(g.rules) > 1 && v.refusal != nil && v.refusal.custom == nil && !g.limiter.observed() {
+		g.spareUses.Put(new(v.entry.Close()))
+	}
 }
 
 // start has check decide the visit. If check panics, nobody else can end the visit.
@@ -71,7 +101,7 @@ func (v *Visit) start(check func(*Visit) *refusal) *Visit {
 	return v
 }
 
-func (v *Visit) caller(r *Rule) caller { return caller{r, &v.request, &v.entry, v.group.delays} }
+func (v *Visit) caller(r *Rule) caller { return caller{r, &v.request, &v.entry, v} }
 
 // Request returns the request to pass on. Its context carries the decision to
 // handlers and to rules further in.

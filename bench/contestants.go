@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/http"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/go-chi/httprate"
@@ -24,14 +25,14 @@ type contestant struct {
 	build func(rdb *redis.Client, rule string, j job) (h http.Handler, stop func())
 }
 
-// isPeer says whether c is somebody else's limiter.
+// isPeer says whether c is somebody else's limiter. Those with a name in brackets limit nothing.
 func (c contestant) isPeer() bool {
-	return c.name != ours.name && c.name != noLimiter.name && c.name != floor.name
+	return c.name != ours.name && !strings.HasPrefix(c.name, "(")
 }
 
 var (
 	onRedis  = []contestant{ours, ulule, redisRate}
-	inMemory = []contestant{ours, ulule, chiHTTPRate, sethvargo, floor}
+	inMemory = []contestant{ours, ulule, chiHTTPRate, sethvargo, headersOnly, storeOnly}
 
 	nothing = http.HandlerFunc(func(http.ResponseWriter, *http.Request) {})
 )
@@ -92,17 +93,5 @@ var redisRate = contestant{"redis_rate", func(rdb *redis.Client, _ string, j job
 			h.Set("Retry-After", strconv.Itoa(int(res.RetryAfter/time.Second)+1))
 			w.WriteHeader(http.StatusTooManyRequests)
 		}
-	}), func() {}
-}}
-
-// floor limits nothing. It sets the three headers and passes a value to the
-// handler, as ratelimit does and the peers do not, to show what that alone costs.
-var floor = contestant{"(headers and context only)", func(_ *redis.Client, _ string, j job) (http.Handler, func()) {
-	type key struct{}
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		h := w.Header()
-		values := []string{strconv.Itoa(j.count), strconv.Itoa(j.count / 2), strconv.FormatInt(time.Now().Unix(), 10)}
-		h["X-Ratelimit-Limit"], h["X-Ratelimit-Remaining"], h["X-Ratelimit-Reset"] = values[:1], values[1:2], values[2:]
-		nothing(w, r.WithContext(context.WithValue(r.Context(), key{}, &values[0])))
 	}), func() {}
 }}

@@ -2,6 +2,7 @@ package main
 
 import (
 	"runtime"
+	"slices"
 	"time"
 )
 
@@ -86,6 +87,8 @@ func contests() []contest {
 	smallRedis, smallMemory := concurrent, memory
 	smallRedis.hits, smallMemory.hits = 10, 20
 
+	withFloor := append(slices.Clone(onRedis), commandsOnly)
+
 	return []contest{
 		{"redis-concurrent", true, against(onRedis, concurrent)},
 		{"redis-two-limits", true, against(onRedis, filling(twoLimits, manyCallers, usersPerBlock))},
@@ -94,9 +97,9 @@ func contests() []contest {
 		{"redis-all", true, against(onRedis, filling(threeKeys, manyCallers, usersPerBlock))},
 		{"redis-sixteen-callers", true, against(onRedis, filling(sliding, 16, 200))},
 		{"redis-eight-callers", true, against(onRedis, filling(sliding, 8, 100))},
-		{"redis-four-callers", true, against(onRedis, filling(sliding, 4, 100))},
+		{"redis-four-callers", true, against(withFloor, filling(sliding, 4, 100))},
 		{"redis-two-callers", true, against(onRedis, filling(sliding, 2, 100))},
-		{"redis-single", true, against(onRedis, single)},
+		{"redis-single", true, against(withFloor, single)},
 		{"redis-single-two-limits", true, against(onRedis, filling(twoLimits, 1, 40))},
 		{"redis-flood", true, against(onRedis, flood)},
 		{"redis-group-flood", true, against(onRedis, groupFlood)},

@@ -13,7 +13,8 @@ import (
 // packed little-endian integers. Redis would spend more on converting many
 // small arguments than on the decisions. That argument holds, in order:
 //
-//   - an id for new records, the time that any calendar limits assume, where the steps start, and [loneCost]
+//   - an id for new records, the time that any calendar limits assume, and where the steps start
+//   - for a uniform call, what its requests have in common (uniform.go)
 //   - each policy once
 //   - the steps, which name a key by its number and a policy by its position
 
@@ -24,7 +25,7 @@ const (
 	// noRecord is the id in a receipt that matches no record.
 	noRecord = 1 << 32
 
-	headerSize, leaseSize, limitSize, periodsSize = 20, 6, 20, 24
+	headerSize, stepSize, leaseSize, limitSize, periodsSize = 13, 23, 6, 20, 24
 
 	// maxClockGap, in milliseconds, is less than any calendar period, so a server
 	// that is no further from the time assumed is in one of the three that it is sent.
@@ -56,8 +57,8 @@ func (s step) append(b []byte) []byte {
 }
 
 // pack returns the argument for parts. Redis's clock is thought to show now.
-func pack(parts []part, fresh uint32, now func() int64) []byte {
-	b := make([]byte, headerSize, 96+24*len(parts))
+func pack(parts, uniform []part, fresh uint32, now func() int64) []byte {
+	b := appendUniform(make([]byte, headerSize, 96+24*len(parts)), uniform, parts)
 	var assumed int64
 	var distinct []*part // those whose policy has been appended
 	for i := range parts {
@@ -75,15 +76,14 @@ func pack(parts []part, fresh uint32, now func() int64) []byte {
 		b = appendPenalties(b, p.Request)
 	}
 	var header [headerSize + 8]byte
-	start := appendInt(appendInt(header[:0], 4, int64(fresh)), 6, assumed)
-	copy(b, appendInt(appendInt(start, 3, int64(len(b))+1), 7, loneCost(parts)))
+	copy(b, appendInt(appendInt(appendInt(header[:0], 4, int64(fresh)), 6, assumed), 3, int64(len(b))+1))
 
 	for len(parts) > 0 {
 		together := parts[:parts[0].more+1]
 		for i := range together {
 			b = appendRefund(b, &together[i])
 		}
-		times := equalTakes(parts)
+		times := equalTakes(parts, len(together))
 		for i := range together {
 			b = appendRequest(b, &together[i], times)
 		}
@@ -92,25 +92,16 @@ func pack(parts []part, fresh uint32, now func() int64) []byte {
 	return b
 }
 
-// loneCost returns the cost if parts is one Take under one sliding limit, which shortcut.lua may decide, or else 0.
-func loneCost(parts []part) int64 {
-	if p := &parts[0]; len(parts) == 1 && p.Op == store.Take && p.Refund == 0 && len(p.Limits) == 1 && p.Limits[0].Algorithm == store.Sliding {
-		return p.Cost
-	}
-	return 0
-}
-
-// equalTakes returns how many of the first parts can be one step, which is at least 1.
-func equalTakes(parts []part) (n int) {
+// equalTakes returns how many of the first requests, each of so many parts, can share their steps. That is at least 1.
+func equalTakes(parts []part, members int) int {
 	for i := range parts {
-		p, first := &parts[i], &parts[0]
-		plain := p.Op == store.Take && p.Refund == 0 && p.Lease == 0 && p.more == 0
-		if !plain || p.key != first.key || p.policy != first.policy || p.Cost != first.Cost {
-			break
+		p, first := &parts[i], &parts[i%members]
+		plain := p.Op == store.Take && p.Refund == 0 && p.Lease == 0
+		if !plain || p.more != first.more || p.key != first.key || p.policy != first.policy || p.Cost != first.Cost {
+			return max(i/members, 1)
 		}
-		n++
 	}
-	return max(n, 1)
+	return len(parts) / members
 }
 
 func appendRefund(b []byte, p *part) []byte {

@@ -19,6 +19,7 @@ import (
 type command struct {
 	*redis.Cmd
 	payload
+	windows [store.MaxMembers]int64 // the further arguments of a uniform call
 }
 
 func (*command) NoRetry() bool    { return true }
@@ -52,12 +53,17 @@ func (s *Store) newCommand(ctx context.Context, b *batch.Batch, calls []*batch.C
 		}
 	}
 
-	c.keys = len(names)
-	args := append(make([]any, 0, len(names)+4), evalSHA, scriptHashArg, len(names))
+	c.keys, c.uniform = len(names), uniformRequest(c.parts)
+	args := append(make([]any, 0, len(names)+len(c.uniform)+4), evalSHA, scriptHashArg, len(names))
 	for _, name := range names {
 		args = append(args, name)
 	}
-	c.Cmd = redis.NewCmd(ctx, append(args, &c.payload)...)
+	args = append(args, &c.payload)
+	for i, p := range c.uniform {
+		c.windows[i] = p.Limits[0].Window.Milliseconds()
+		args = append(args, &c.windows[i])
+	}
+	c.Cmd = redis.NewCmd(ctx, args...)
 	return c
 }
 
@@ -82,10 +88,11 @@ type payload struct {
 	batch *batch.Batch
 	calls []*batch.Call
 
-	parts []part
-	alone [1]part
-	keys  int
-	fresh uint32 // the id of any new record
+	parts   []part
+	uniform []part // the first request, if the call is uniform
+	alone   [1]part
+	keys    int
+	fresh   uint32 // the id of any new record
 }
 
 func (p *payload) MarshalBinary() ([]byte, error) {
@@ -95,7 +102,7 @@ func (p *payload) MarshalBinary() ([]byte, error) {
 		}
 	}
 	p.batch.Written()
-	return pack(p.parts, p.fresh, p.store.serverTime), nil
+	return pack(p.parts, p.uniform, p.fresh, p.store.serverTime), nil
 }
 
 // disarm makes req change nothing.

@@ -57,7 +57,7 @@ func openAt(t *testing.T, addr string, now func() time.Time) store.Store {
 	for old, replacement := range map[string]string{
 		"call('TIME')":       "call('HMGET', 'clock', 's', 'us')",
 		"format('%d', life)": "format('3600000')",
-		"format('%d', size)": "format('3600000')",
+		"'PX', ARGV[1 + i]":  "'PX', '3600000'",
 	} {
 		require.Equal(t, 1, strings.Count(source, old), old)
 		source = strings.Replace(source, old, replacement, 1)

@@ -51,7 +51,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 		a := faulttest.New(t, s)
 		for _, how := range []int32{testserver.HangUp, testserver.Swallow} {
 			account := name + strconv.Itoa(int(how))
-			for range 20 { // enough for a lone call to go inline
+			for range 20 { // enough for calls to go inline
 				a.AwaitStore()
 			}
 			proxy.LoseNextReply(how)

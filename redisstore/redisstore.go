@@ -29,8 +29,8 @@ type Store struct {
 	client   redis.UniversalClient
 	topology topology
 	prefix   string
-	inline   bool
-	queues   sync.Map // a *batch.Queue for each node
+	inline   *inlineClient // nil if calls cannot go inline
+	queues   sync.Map      // a *batch.Queue for each node
 
 	oneKey     atomic.Bool  // keys may live on different servers
 	clockAhead atomic.Int64 // milliseconds by which the server's clock was last found to be far off ours
@@ -59,17 +59,13 @@ func OneKeyPerCall() Option {
 // New returns a store on client, which may be a plain, Sentinel, Cluster or
 // Ring client, or a struct that embeds a pointer to one. It does no I/O, and the
 // client stays the caller's to close.
-//
-// A plain or Sentinel client is fastest with ContextTimeoutEnabled. Timeouts
-// hold either way.
 func New(client redis.UniversalClient, options ...Option) *Store {
 	s := &Store{client: client, prefix: "rl:"}
 	switch c, plain := client.(*redis.Client); {
 	case client == nil || plain && c == nil:
 		panic("redisstore: the client is nil")
 	case plain:
-		o := c.Options()
-		s.inline = o.ContextTimeoutEnabled && o.ReadTimeout >= 0 && o.WriteTimeout >= 0
+		s.inline = newInlineClient(c)
 	default:
 		// Any other client may shard, and a Ring would misroute in silence.
 		s.oneKey.Store(true)
@@ -123,7 +119,7 @@ func (s *Store) Node(key store.Key) string {
 func (s *Store) queue(node string) *batch.Queue {
 	q, ok := s.queues.Load(node)
 	if !ok {
-		q, _ = s.queues.LoadOrStore(node, &batch.Queue{Send: s.send, Refund: s.refund, Size: maxBatch, Width: 2, MaxWidth: 8, Inline: s.inline})
+		q, _ = s.queues.LoadOrStore(node, &batch.Queue{Send: s.send, Refund: s.refund, Size: maxBatch, Width: 3, MaxWidth: 8, Inline: s.inline != nil})
 	}
 	return q.(*batch.Queue)
 }

@@ -2,6 +2,7 @@ package redisstore
 
 import (
 	"context"
+	"fmt"
 	"math/rand/v2"
 	"net"
 	"slices"
@@ -226,4 +227,45 @@ func TestMiniredisUnderSynctest(t *testing.T) {
 			time.Sleep(time.Hour)
 		}
 	})
+}
+
+// Batches whose keys all differ take the short cut, up to the first request that does not fit.
+func TestUniformBatchesAnswerAsSingleCallsDo(t *testing.T) {
+	server, _ := start(t)
+	now, rng := time.Now(), rand.New(rand.NewPCG(6, 6))
+	s := openAt(t, server.Addr, func() time.Time { return now }).(timed)
+	request := func(rule string, account, members int) store.Request {
+		all := store.Request{Op: store.TakeAll, Timeout: time.Minute}
+		for i := range max(members, 1) {
+			member := take(fmt.Sprint(account, "/", i), int64(20-4*i), time.Duration(1+i)*time.Second)
+			member.Key.Rule, member.Cost = rule, int64(1+i%2)
+			all.Members = append(all.Members, member)
+		}
+		if all.Key = all.Members[0].Key; members == 0 {
+			return all.Members[0]
+		}
+		return all
+	}
+	for range 300 {
+		now = now.Add(time.Duration(rng.IntN(150)) * time.Millisecond)
+		members, accounts := rng.IntN(4), rng.Perm(8)[:1+rng.IntN(8)]
+		if rng.IntN(4) == 0 { // Equal groups share their steps.
+			accounts = append(accounts, accounts[0], accounts[0])
+		}
+		var requests []store.Request
+		for _, account := range accounts {
+			requests = append(requests, request("batched", account, members))
+		}
+		s.set()
+		got, errs := inOneBatch(t, s.Store.(*Store), requests...)
+		for i, account := range accounts {
+			want := do(t, s, request("single", account, members))
+			require.NoError(t, errs[i])
+			got[i].Receipt.Record = want.Receipt.Record
+			for j := range got[i].Members {
+				got[i].Members[j].Receipt.Record = want.Members[j].Receipt.Record
+			}
+			require.Equal(t, want, got[i])
+		}
+	}
 }

@@ -18,7 +18,8 @@ import (
 // and how many requests it admitted. The same requests are then applied to those
 // records here, which gives their results without costing Redis anything.
 //
-// It is a list, or for one key a single string.
+// It is a list, or for one key a single string. For a lone Take that the short
+// cut has admitted with room to spare, it is only the head of the new record.
 
 const endingSize = 8
 
@@ -49,6 +50,10 @@ func (p *payload) readReply(reply any) error {
 	case int64:
 		return fault.NotApplied(offCalendar{time.UnixMilli(reply)})
 	case string:
+		if len(reply) == algo.HeadSize && len(p.parts) == 1 && p.uniform != nil {
+			readHead(reply, p.calls[0])
+			return nil
+		}
 		size := max(len(reply)-endingSize, 0)
 		if found, ending = []any{nil}, reply[size:]; size > 0 {
 			found[0] = reply[:size]
@@ -83,6 +88,17 @@ func (p *payload) readReply(reply any) error {
 		return errReply
 	}
 	return nil
+}
+
+// readHead gives c, which is a lone Take or a TakeAll of one, the result that the head of its record shows.
+func readHead(head string, c *batch.Call) {
+	if !isGroup(c) {
+		algo.Admitted([]byte(head), &c.Request, &c.Result)
+		return
+	}
+	members := make([]store.Result, 1)
+	algo.Admitted([]byte(head), &c.Request.Members[0], &members[0])
+	c.Result = store.Result{Now: members[0].Now, Allowed: true, Members: members}
 }
 
 func (r *replay) load(found []any, clock algo.Clock, fresh uint32) {

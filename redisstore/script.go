@@ -42,7 +42,7 @@ var (
 		"MAGIC": 0x52A7, "FORMAT_1": 0x0152A7, "FORMAT_2": 0x0252A7,
 		"HEADER_SIZE": 20, "OFFSET_AT": 14, "STANDING_SIZE": 32, "WINDOW_SIZE": 42, "PERMIT_SIZE": 12,
 		"LEASE_SIZE": leaseSize, "PENALTY_SIZE": 13, "LIMIT_SIZE": limitSize, "PERIODS_SIZE": periodsSize,
-		"FIRST_LIMIT_AT": headerSize + 1,
+		"STEP_SIZE": stepSize, "UNIFORM_AT": headerSize + 1, "HEAD_SIZE": algo.HeadSize,
 	}
 	layouts = map[string]string{
 		"HEADER_FORMAT": "<I3I4I6I6I1", "STANDING_FORMAT": "<I4I6I6I6I1I6I3", "WINDOW_FORMAT": "<I1I5I7I6I6I7I6I2I2",

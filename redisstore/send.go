@@ -78,14 +78,22 @@ func (s *Store) run(ctx context.Context, b *batch.Batch, commands ...*command) {
 	}
 }
 
+// clientFor returns the client to send b with.
+func (s *Store) clientFor(b *batch.Batch) redis.UniversalClient {
+	if b.Inline {
+		return s.inline.get()
+	}
+	return s.client
+}
+
 // process leaves each command's outcome in the command.
 func (s *Store) process(ctx context.Context, b *batch.Batch, commands []*command) {
 	if len(commands) == 1 {
-		if err := s.client.Process(ctx, commands[0]); err != nil {
+		if err := s.clientFor(b).Process(ctx, commands[0]); err != nil {
 			commands[0].SetErr(err)
 		}
 	} else {
-		pipe := s.client.Pipeline()
+		pipe := s.clientFor(b).Pipeline()
 		for _, c := range commands {
 			_ = pipe.Process(ctx, c)
 		}
@@ -115,7 +123,7 @@ func (onceOnly) NoRetry() bool { return true }
 // of its pool may be too, so this uses those up with reads before charges meet them.
 func (s *Store) reconnect(ctx context.Context, b *batch.Batch) bool {
 	for range s.client.PoolStats().IdleConns + 1 {
-		err := s.client.Process(ctx, onceOnly{redis.NewCmd(ctx, "mget", b.Calls[0].Name)})
+		err := s.clientFor(b).Process(ctx, onceOnly{redis.NewCmd(ctx, "mget", b.Calls[0].Name)})
 		if err == nil {
 			b.Answered()
 		}

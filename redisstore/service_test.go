@@ -3,6 +3,7 @@ package redisstore
 import (
 	"context"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/faulttest"
 	"github.com/ratelimit/ratelimit/internal/testserver"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 // shardingProxy has the server refuse each script call with several keys, in a proxy's words.
@@ -75,4 +77,48 @@ func TestACallToAFrozenServerKeepsItsConnection(t *testing.T) {
 		eventually(t, "the late reply frees the connection", func() bool { return client.PoolStats().IdleConns > 0 })
 		assert.EqualValues(t, 1, client.PoolStats().Misses, "no second connection was opened")
 	}
+}
+
+// warm makes enough calls for the next to go inline.
+func warm(t *testing.T, s *Store) {
+	for range 40 {
+		_, err := s.Do(t.Context(), store.Request{Op: store.Peek, Key: faulttest.Key("warm"), Timeout: 10 * time.Second})
+		require.NoError(t, err)
+	}
+}
+
+func TestAnInlineCallEndsOnTimeWithTheDefaultOptions(t *testing.T) {
+	server := testserver.Redis(t)
+	client := connect(t, redis.Options{Addr: server.Addr, ReadTimeout: time.Hour})
+	s := New(client)
+	warm(t, s)
+	server.Freeze()
+	defer server.Thaw()
+	_, err := s.Do(t.Context(), store.Request{Op: store.Peek, Key: faulttest.Key("alice"), Timeout: 100 * time.Millisecond})
+	require.Error(t, err, "and not an hour later")
+	assert.NotNil(t, s.inline.latest.Load(), "calls went inline")
+	assert.False(t, client.Options().ContextTimeoutEnabled, "the application's client is as it was")
+}
+
+type commandCounter struct {
+	scriptSwap
+	commands *atomic.Int32
+}
+
+func (c commandCounter) ProcessHook(next redis.ProcessHook) redis.ProcessHook {
+	return func(ctx context.Context, cmd redis.Cmder) error {
+		c.commands.Add(1)
+		return next(ctx, cmd)
+	}
+}
+
+func TestInlineCallsReachAHookThatIsAddedLater(t *testing.T) {
+	client := connect(t, redis.Options{Addr: testserver.Redis(t).Addr})
+	s := New(client)
+	warm(t, s)
+	var commands atomic.Int32
+	client.AddHook(commandCounter{commands: &commands})
+	time.Sleep(2 * cloneLife)
+	warm(t, s)
+	assert.EqualValues(t, 40, commands.Load())
 }

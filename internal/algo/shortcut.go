@@ -8,10 +8,12 @@ import (
 )
 
 // Most records have one sliding window and no standing. This file reads and
-// writes those in place, for the memory store.
+// writes those in place, for the memory store and for the replies of Redis.
 
-// A head is such a record, up to its log.
-type head [headerSize + windowSize]byte
+// HeadSize is the length of such a record, up to its log.
+const HeadSize = headerSize + windowSize
+
+type head [HeadSize]byte
 
 // Where a head's fields start.
 const (
@@ -71,8 +73,16 @@ func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte,
 	binary.LittleEndian.PutUint16(h[atEntries:], uint16(w.entries))
 	binary.LittleEndian.PutUint16(h[atLog:], uint16(len(w.log)))
 
-	res.Now, res.Allowed = time.UnixMilli(c.Wall), true
-	res.Usage = []store.Usage{{Capacity: l.Count, Used: w.used, Reset: Duration(w.first + w.size - c.Now)}}
-	res.Receipt = store.Receipt{Record: h.id(), At: c.Now, Cost: req.Cost}
+	Admitted(data, req, res)
+	res.Now = time.UnixMilli(c.Wall)
 	return data[:len(h)+len(w.log)], true
+}
+
+// Admitted sets the result of a Take that has passed with room to spare, from the head of the record that it left.
+func Admitted(data []byte, req *store.Request, res *store.Result) {
+	l, h := &req.Limits[0], (*head)(data)
+	now := h.get(atNow, 6)
+	res.Now, res.Allowed = time.UnixMilli(now), true
+	res.Usage = []store.Usage{{Capacity: l.Count, Used: h.get(atUsed, 7), Reset: Duration(h.get(atFirst, 6)-now) + l.Window}}
+	res.Receipt = store.Receipt{Record: h.id(), At: now, Cost: req.Cost}
 }

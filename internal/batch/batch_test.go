@@ -244,7 +244,7 @@ func TestWithoutMaxWaitTheTimeoutIsADeadline(t *testing.T) {
 	}
 }
 
-func TestALoneCallGoesInlineOnlyWhileAllIsCalm(t *testing.T) {
+func TestCallsGoInlineOnlyWhileAllIsCalm(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		type key struct{}
 		var inline bool
@@ -276,10 +276,50 @@ func TestALoneCallGoesInlineOnlyWhileAllIsCalm(t *testing.T) {
 		roundTrip = 70 * time.Millisecond
 		assert.Equal(t, 1, inlineOf(ctx, 1))
 		roundTrip = time.Millisecond
+		assert.Equal(t, 300-calmCalls, inlineOf(ctx, 300), "a slow node is no stall")
+
+		q.calm.begin()
+		q.calm.end(true, 70*time.Millisecond, 5*time.Millisecond, timeout) // as after a pause of the process
 		assert.Zero(t, inlineOf(ctx, 300))
 		time.Sleep(stallPause)
 		assert.Equal(t, 300, inlineOf(ctx, 300))
 	})
+}
+
+func TestFewCallsGoInlineSideBySideAndMoreShareBatches(t *testing.T) {
+	for callers, wantInline := range map[int]bool{2: true, maxInline: true, 3 * maxInline: false} {
+		bubble(t, func(t *testing.T) {
+			var inline atomic.Int32
+			q := &Queue{Size: 64, Width: 1, MaxWidth: 1, Inline: true, Send: func(ctx context.Context, b *Batch) {
+				if b.Inline {
+					inline.Add(1)
+				}
+				answer(ctx, b, 0, time.Millisecond)
+			}}
+			eachCalls := func(n int) time.Duration {
+				start := time.Now()
+				var wg sync.WaitGroup
+				for range callers {
+					wg.Go(func() {
+						for range n {
+							_, err := do(t.Context(), q, "a", 1)
+							assert.NoError(t, err)
+						}
+					})
+				}
+				wg.Wait()
+				return time.Since(start)
+			}
+			eachCalls(calmCalls)
+			inline.Store(0)
+			if took := eachCalls(100); wantInline {
+				assert.EqualValues(t, 100*callers, inline.Load())
+				assert.Equal(t, 100*time.Millisecond, took, "no call waits for another")
+			} else {
+				assert.Less(t, inline.Load(), int32(100))
+			}
+		})
+	}
 }
 
 // saturate keeps every CPU busy, on the real clock, until stop.

@@ -51,7 +51,8 @@ func readOnly(req *store.Request) bool { return req.Op == store.Peek || req.Op =
 // A Batch is the calls that go to the node together. Its sender reports each
 // exchange with the node, which is how the queue tells slow from silent.
 type Batch struct {
-	Calls []*Call
+	Calls  []*Call
+	Inline bool // it is sent in its caller's goroutine
 
 	queue     *Queue
 	partition *partition

@@ -6,29 +6,37 @@ import (
 	"time"
 )
 
-// A lone request is sent inline, in its caller's goroutine, because handing it
-// to another would halve its speed. Only a socket deadline can end such a call,
-// and that loses the reply if the process stalls meanwhile. So calls go inline
-// only while a stall is unlikely.
+// While a node has few calls, each is sent inline, in its caller's goroutine. A
+// batch of so few saves less than it costs to hand them to another goroutine,
+// and they would wait for the batch ahead. But only a socket deadline can end an
+// inline call, and that loses the reply if the process stalls meanwhile. So calls
+// go inline only while a stall is unlikely.
 
 const (
-	calmCalls  = 16          // lone, quick calls in a row before calls go inline
+	maxInline  = 6           // calls at once
+	calmCalls  = 16          // quick calls in a row, each among few, before calls go inline
 	stallPause = time.Minute // for how long after a stall they do not
 )
 
-// calm judges whether a stall is unlikely.
+// calm judges whether calls are few, and a stall is unlikely.
 type calm struct {
+	calls     atomic.Int32 // under way
 	streak    atomic.Int32
 	lastStall atomic.Pointer[time.Time]
 }
 
-// note takes in how long a call took, and whether it had the partition to itself.
-func (c *calm) note(alone bool, took, timeout time.Duration) {
-	if took > timeout/2 {
+// begin counts a call, and reports whether it is one of few.
+func (c *calm) begin() (few bool) { return c.calls.Add(1) <= maxInline }
+
+// end takes in how long a call took, and for how much of that this process was
+// listening. The rest was a stall. A node that is slow only ends the streak.
+func (c *calm) end(few bool, took, listened, timeout time.Duration) {
+	c.calls.Add(-1)
+	if took-listened > timeout/2 {
 		c.lastStall.Store(new(time.Now()))
 	}
 	switch streak := c.streak.Load(); {
-	case alone && took < timeout/8:
+	case few && took < timeout/8:
 		if streak < calmCalls {
 			c.streak.Add(1)
 		}
@@ -42,7 +50,7 @@ func (c *calm) holds(now time.Time) bool {
 	return c.streak.Load() >= calmCalls && (stall == nil || now.Sub(*stall) > stallPause)
 }
 
-// mayInline reports whether a lone call that starts now may go inline.
+// mayInline reports whether one of few calls, which starts now, may go inline.
 func (q *Queue) mayInline(c *Call, now time.Time) bool {
 	if !q.Inline || !q.calm.holds(now) {
 		return false
@@ -52,21 +60,21 @@ func (q *Queue) mayInline(c *Call, now time.Time) bool {
 	return !ok || deadline.Sub(now) > c.Request.Timeout
 }
 
-func (q *Queue) sendInline(b *Batch, now time.Time) {
-	defer func() {
-		q.mu.Lock()
-		defer q.mu.Unlock()
-		if next := q.replace(b); next != nil {
-			go q.run(next)
-		}
-	}()
-	c := b.Calls[0]
-	deadline := q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16)
-	q.Send(&sharedDeadline{deadline, c.ctx}, b)
+// An inlineBatch is a batch of one and its context. It is in no partition, as nothing waits behind it.
+type inlineBatch struct {
+	Batch
+	ctx sharedDeadline
+}
+
+func (q *Queue) sendInline(c *Call, now time.Time) {
+	b := &inlineBatch{Batch: Batch{Inline: true, queue: q, alone: [1]*Call{c}}}
+	b.Calls = b.alone[:]
+	b.ctx = sharedDeadline{q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16), c.ctx}
+	q.Send(&b.ctx, &b.Batch)
 }
 
 // An alarm lets calls that start at about the same time share one timer, which
-// for a lone request would be a good part of its cost.
+// for an inline call would be a good part of its cost.
 type alarm struct{ latest atomic.Pointer[ring] }
 
 type ring struct {

@@ -50,8 +50,8 @@ func (q *Queue) hasRoom(p *partition, now time.Time) bool {
 	if len(p.batches) == 0 || len(p.batches) < q.MaxWidth && (len(p.waiting) >= q.Size || now.Sub(p.lastSent) > slow) {
 		return true
 	}
-	// A batch costs as much as several calls in one, so a few calls do not follow a large one, but wait for it to finish.
-	return len(p.batches) < q.Width && 2*len(p.waiting) >= len(p.batches[0].Calls)
+	// A batch costs as much as several calls in one, so a small batch does not follow a large one, but waits for it to finish.
+	return len(p.batches) < q.Width && len(p.waiting) >= len(p.batches[0].Calls)
 }
 
 // nextBatch makes a batch of the first calls that wait in p. If none does, it

@@ -40,8 +40,8 @@ type Queue struct {
 	Width    int // batches per partition, before calls queue
 	MaxWidth int // the same, when the batches are slow or a full one waits
 
-	// Inline says that Send returns by its context's deadline, so that a lone
-	// request needs no goroutine.
+	// Inline says that Send returns by its context's deadline, if the batch is
+	// inline. A call then needs no goroutine while there are few of them.
 	Inline bool
 
 	mu         sync.Mutex
@@ -110,42 +110,41 @@ func (q *Queue) recycle(c *Call) {
 	q.calls.Put(c)
 }
 
-// try queues c and waits for it. Unless c has finished, it still belongs to its sender.
+// try sends c and waits for it. Unless c has finished, it still belongs to its sender.
 func (q *Queue) try(c *Call, partitionName string, began, deadline time.Time) (finished bool, err error) {
-	timeout := c.Request.Timeout
-	b, alone, err := q.enter(c, partitionName, began)
+	few := q.calm.begin()
+	defer func() { q.calm.end(few, time.Since(began), q.clock.now()-c.start, c.Request.Timeout) }()
+
+	if few && q.mayInline(c, began) {
+		q.sendInline(c, began)
+		return true, q.explain(c, began)
+	}
+	b, err := q.enter(c, partitionName, began)
 	if err != nil {
 		return true, err
 	}
-	defer func() { q.calm.note(alone, time.Since(began), timeout) }()
-
-	if alone && q.mayInline(c, began) {
-		q.sendInline(b, began)
-	} else {
-		if b != nil {
-			go q.run(b)
-		}
-		if err := q.await(c, partitionName, deadline); err != nil {
-			return false, err
-		}
+	if b != nil {
+		go q.run(b)
+	}
+	if err := q.await(c, partitionName, deadline); err != nil {
+		return false, err
 	}
 	return true, q.explain(c, began)
 }
 
 // enter queues c, and returns the batch that this starts, if any.
-func (q *Queue) enter(c *Call, partitionName string, now time.Time) (b *Batch, alone bool, err error) {
+func (q *Queue) enter(c *Call, partitionName string, now time.Time) (b *Batch, err error) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	p := q.partition(partitionName)
 	if len(p.waiting) >= maxWaiting {
-		return nil, false, fault.ErrBusy
+		return nil, fault.ErrBusy
 	}
-	alone = len(p.batches) == 0
 	p.waiting = append(p.waiting, c)
 	if q.hasRoom(p, now) {
 		b = q.nextBatch(p, now)
 	}
-	return b, alone, nil
+	return b, nil
 }
 
 // await waits until c has finished, or returns the reason for giving up on it.

@@ -11,10 +11,10 @@ func (e *Entry) Refuse() (refunded []*Charge) {
 	for entry := e; entry.outer != nil && !entry.withdrawn.Swap(true) && entry.outer.inner.Add(-1) <= 0; entry = entry.outer {
 		for i := range entry.outer.uses {
 			u := &entry.outer.uses[i]
-			if c := u.charge; c == &u.Own && !c.Kept && c.Member().Charged() && !c.settled.Load() {
+			if c := u.Charge(); c == &u.Own && !c.Kept && c.Member().Charged() && !c.settled.Load() {
 				_ = c.Settle(e, 0)
-				if refunded = append(refunded, c); u.Hooks != nil && u.Hooks.OnRefund != nil {
-					u.Hooks.OnRefund(c)
+				if refunded = append(refunded, c); u.hooks().OnRefund != nil {
+					u.hooks().OnRefund(c)
 				}
 			}
 		}
@@ -27,7 +27,7 @@ func (e *Entry) Refuse() (refunded []*Charge) {
 func (e *Entry) Slowest(refusal *call.Member) *call.Member {
 	slowest := refusal
 	for u := range e.outer.charged() {
-		if c := u.charge; !c.Shadow && !c.settled.Load() && c.Member().Wait() > slowest.Wait() {
+		if c := u.Charge(); !c.Shadow && !c.settled.Load() && c.Member().Wait() > slowest.Wait() {
 			slowest = c.Member()
 		}
 	}
@@ -40,24 +40,24 @@ func (e *Entry) Slowest(refusal *call.Member) *call.Member {
 func (e *Entry) Respond(status int) {
 	for i := range e.uses {
 		own := &e.uses[i]
-		if own.charge == nil || !own.countsOnlySome() {
+		if own.Charge() == nil || !own.countsOnlySome() {
 			continue
 		}
 		var due int64
 		for u := range e.charged() {
-			if u.charge == own.charge && u.counts(status) {
+			if u.Charge() == own.Charge() && u.counts(status) {
 				due = max(due, u.Own.First.Cost)
 			}
 		}
-		if due < own.Own.First.Cost && e.isOnlyUserOf(own.charge) {
-			_ = own.charge.Settle(e, due)
+		if due < own.Own.First.Cost && e.isOnlyUserOf(own.Charge()) {
+			_ = own.Charge().Settle(e, due)
 		}
 	}
 }
 
-func (u *Use) countsOnlySome() bool { return u.Hooks != nil && u.Hooks.Counts != nil }
+func (u *Use) countsOnlySome() bool { return u.hooks().Counts != nil }
 
-func (u *Use) counts(status int) bool { return !u.countsOnlySome() || u.Hooks.Counts(status) }
+func (u *Use) counts(status int) bool { return !u.countsOnlySome() || u.hooks().Counts(status) }
 
 // NeedsStatus reports whether any of e's rules counts only some responses.
 func (e *Entry) NeedsStatus() bool {

@@ -40,9 +40,7 @@ type Entry struct {
 	pass    *auth.Pass
 	uses    []Use // one for each rule
 
-	// These are here so that a request's first rule needs no more memory than the entry.
-	ownScope scope
-	ownUses  [1]Use
+	ownScope scope // is the scope of a request's first entry, and here to save an allocation
 }
 
 type entryKey struct{}
@@ -54,18 +52,21 @@ func From(ctx context.Context) *Entry {
 	return e
 }
 
-// Open makes e the context inside parent, with a use for each of so many rules.
-func (e *Entry) Open(parent context.Context, rules int) {
-	e.Context, e.outer, e.scope = parent, From(parent), &e.ownScope
+// Open makes e the context inside parent, with an empty use for each of its rules.
+func (e *Entry) Open(parent context.Context, uses []Use) {
+	e.Context, e.outer, e.scope, e.uses = parent, From(parent), &e.ownScope, uses
 	if e.outer != nil {
 		e.scope, e.account = e.outer.scope, e.outer.account
 		e.outer.inner.Add(1)
 	}
-	if rules <= len(e.ownUses) {
-		e.uses = e.ownUses[:rules]
-	} else {
-		e.uses = make([]Use, rules)
-	}
+}
+
+// Close makes e forget its uses, and returns them empty.
+func (e *Entry) Close() []Use {
+	uses := e.uses
+	e.uses = nil
+	clear(uses)
+	return uses
 }
 
 // Detach returns a context whose entries make charges of their own. It keeps
@@ -115,7 +116,7 @@ func (e *Entry) charged() iter.Seq[*Use] {
 	return func(yield func(*Use) bool) {
 		for entry := e; entry != nil; entry = entry.outer {
 			for i := len(entry.uses) - 1; i >= 0; i-- {
-				if u := &entry.uses[i]; u.charge != nil && !yield(u) {
+				if u := &entry.uses[i]; u.Charge() != nil && !yield(u) {
 					return
 				}
 			}

@@ -33,7 +33,7 @@ func member(rule string, cost int64) *call.Member {
 
 func open(parent context.Context) *Entry {
 	e := new(Entry)
-	e.Open(parent, 1)
+	e.Open(parent, make([]Use, 1))
 	return e
 }
 

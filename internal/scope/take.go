@@ -13,10 +13,14 @@ import (
 // A Use is what one request asks of one rule.
 type Use struct {
 	// Own is what the rule asks for, which it fills in before [Entry.Take].
-	Own   Charge
-	Hooks *Hooks // may be nil
+	Own Charge
 
-	charge *Charge // Own, or that of an entry further out; nil before Take
+	extras *extras // nil for most uses, whose size shows in the speed
+}
+
+type extras struct {
+	Hooks
+	shared *Charge // of an entry further out, which the use has in place of its own
 }
 
 // Hooks are the parts of a use that few rules have. Either may be nil.
@@ -27,11 +31,32 @@ type Hooks struct {
 	OnRefund func(*Charge)
 }
 
+// SetHooks comes before [Entry.Take].
+func (u *Use) SetHooks(h Hooks) { u.extras = &extras{Hooks: h} }
+
+func (u *Use) hooks() Hooks {
+	if u.extras == nil {
+		return Hooks{}
+	}
+	return u.extras.Hooks
+}
+
+func (u *Use) share(c *Charge) { u.extras = &extras{u.hooks(), c} }
+
 // Use returns the use of the rule at position i.
 func (e *Entry) Use(i int) *Use { return &e.uses[i] }
 
-// Charge returns the charge that the request has on the rule's record, or nil.
-func (u *Use) Charge() *Charge { return u.charge }
+// Charge returns the charge that the request has on the rule's record: its own, or
+// that of an entry further out. It is nil before Take, and if the rule was left out.
+func (u *Use) Charge() *Charge {
+	switch {
+	case u.extras != nil && u.extras.shared != nil:
+		return u.extras.shared
+	case u.Own.asked:
+		return &u.Own
+	}
+	return nil
+}
 
 // Asked returns the member that the store was asked about. It is nil if the rule
 // was left out, or if the same rule further out had paid enough already.
@@ -45,7 +70,7 @@ func (u *Use) Asked() *call.Member {
 // Earlier returns the charge to a record that an entry around e has made and not settled, or nil.
 func (e *Entry) Earlier(l *Layer, key *store.Key) *Charge {
 	for u := range e.outer.charged() {
-		if c := u.charge; c.Layer == l && c.First.Key == *key && !c.settled.Load() {
+		if c := u.Charge(); c.Layer == l && c.First.Key == *key && !c.settled.Load() {
 			return c
 		}
 	}
@@ -77,8 +102,8 @@ func (e *Entry) Take(uses ...*Use) {
 	var room [store.MaxMembers]*call.Member
 	members := room[:0]
 	for _, u := range uses {
-		if u.charge == nil {
-			u.charge, u.Own.asked, members = &u.Own, true, append(members, &u.Own.First)
+		if u.Charge() == nil {
+			u.Own.asked, members = true, append(members, &u.Own.First)
 		}
 	}
 	if len(members) == 0 {
@@ -117,7 +142,7 @@ func (e *Entry) share(uses []*Use) (raises []raise) {
 		case c.settled.Load(): // as it may have been during the wait
 			c.unlock()
 		case m.Cost <= c.Member().Cost:
-			u.charge = c
+			u.share(c)
 			c.unlock()
 		default:
 			m.NeedsPermit, raises = false, append(raises, raise{use: u, earlier: c})
@@ -150,7 +175,7 @@ func (r *raise) finish(e *Entry, refused bool) {
 
 	switch {
 	case !refused:
-		r.use.charge = c
+		r.use.share(c)
 		c.raise(m)
 	case e.isOnlyUserOf(c) || !old.Charged() || !r.refunded:
 		c.settled.Store(true)
@@ -198,7 +223,7 @@ func (e *Entry) Release() {
 // Find returns the innermost charge that a rule of one of these names has made on l, or nil.
 func (e *Entry) Find(l *Layer, names ...string) *Charge {
 	for u := range e.charged() {
-		if c := u.charge; c.Layer == l && slices.Contains(names, c.First.Key.Rule) {
+		if c := u.Charge(); c.Layer == l && slices.Contains(names, c.First.Key.Rule) {
 			return c
 		}
 	}
@@ -208,7 +233,7 @@ func (e *Entry) Find(l *Layer, names ...string) *Charge {
 // Tightest returns the enforced charge with the fewest requests left, or nil.
 func (e *Entry) Tightest() (tightest *Charge) {
 	for u := range e.charged() {
-		if c := u.charge; !c.Shadow && (tightest == nil || c.Member().TighterThan(tightest.Member())) {
+		if c := u.Charge(); !c.Shadow && (tightest == nil || c.Member().TighterThan(tightest.Member())) {
 			tightest = c
 		}
 	}

@@ -1,6 +1,8 @@
 -- A sliding window's log (sliding.go)
 
 local function entry(gap, units)
+  if units == 1 and gap < 64 then return string.char(2 * gap) end -- the loop would do, but these two are most entries
+  if units == 1 and gap < 8192 then return string.char(gap % 64 * 2 + 128, (gap - gap % 64) / 64) end
   local bytes, v = '', units == 1 and 2 * gap or 2 * gap + 1
   for _ = 1, units == 1 and 1 or 2 do
     while v >= 128 do

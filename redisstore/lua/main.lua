@@ -1,8 +1,11 @@
 -- The steps in turn, one write for each key that they changed, and the reply (reply.go)
 
+local fresh, expected, firstStep = read('<I4I6I3', steps, 1)
+if expected > 0 and math.abs(wall - expected) > MAX_CLOCK_GAP then return wall end
+
 local changed, lives = {false}, {false} -- by the number of the key
 local limitAt, algorithm, window, count -- the last policy of one limit
-local at, admitted, other = firstStep, 0, nil
+local at, other = firstStep + admitted * members * STEP_SIZE, nil
 while at <= #steps do
   -- A Take, and those that belong with it, are charged in the hope that all pass.
   local after, passed, undo = at, 0, nil
@@ -60,6 +63,8 @@ for k = 1, #keys do
 end
 
 local ending = pack(ENDING_FORMAT, wall, admitted)
-if #keys == 1 and found[1] ~= '' then return (found[1] or '') .. ending end -- a table costs much more
+-- One string costs much less than a table, but must not be taken for a head.
+local only = #keys == 1 and found[1] ~= '' and (found[1] or '') .. ending
+if only and #only ~= HEAD_SIZE then return only end
 found[#keys + 1] = ending
 return found

@@ -80,9 +80,7 @@ func repeat(c *call.Call, known []version, now time.Time) bool {
 	}
 	for i, m := range c.Members {
 		if e := known[i].entry; denied && len(m.Policy.Limits) > 0 {
-			res := e.result.Aged(now.Sub(e.received))
-			res.Allowed = !e.result.Refused()
-			m.SetAnswer(c.Op, &res)
+			m.Result = *e.resultAt(now)
 		}
 	}
 	return denied

@@ -2,6 +2,7 @@ package denial
 
 import (
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -11,7 +12,7 @@ import (
 )
 
 // An entry is the store's answer about one key. Either the key has no room for
-// another request, or it was in a group that was denied. An entry never changes once made.
+// another request, or it was in a group that was denied. What it says never changes.
 type entry struct {
 	sum keyhash.Sum
 
@@ -25,6 +26,14 @@ type entry struct {
 	received time.Time
 	fresh    time.Duration // for how long after that it is the store's own answer
 	end      time.Time     // when it stops mattering
+
+	latest *atomic.Pointer[agedResult]
+}
+
+// An agedResult is an entry's result as it was last repeated.
+type agedResult struct {
+	call.Result
+	age time.Duration
 }
 
 // newEntry returns nil if there is nothing to remember about m, whose call may have been denied.
@@ -54,11 +63,25 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 		}
 	}
 	if denied {
+		e.latest = new(atomic.Pointer[agedResult])
 		// The store decided at some time after sent, on a clock cut to milliseconds.
 		e.fresh = min(l.CacheFor, changes-time.Millisecond) - e.received.Sub(sent)
 	}
 	e.end = e.received.Add(min(max(lasts, e.fresh), store.MaxDuration))
 	return e
+}
+
+// resultAt returns what the store would say now, while the entry is fresh. The
+// store's clock has whole milliseconds, so the requests of a flood share the result of each.
+func (e *entry) resultAt(now time.Time) *call.Result {
+	age, aged := now.Sub(e.received).Truncate(time.Millisecond), e.latest.Load()
+	if aged == nil || aged.age != age {
+		res := e.result.Aged(age)
+		res.Allowed, aged = !e.result.Refused(), &agedResult{age: age}
+		aged.SetAnswer(e.op, &res)
+		e.latest.Store(aged)
+	}
+	return &aged.Result
 }
 
 // denies reports whether the request that was asked about was refused by a rate or a ban.

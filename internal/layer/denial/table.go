@@ -8,8 +8,9 @@ import (
 )
 
 // A table has a fixed size, and is read without a lock. A key belongs to one
-// set, and a full set drops the entry that ends first.
-type table [4096]set
+// set, and a full set drops the entry that ends first. A set is made when it is
+// first written, so that the garbage collector does not scan thousands of empty ones.
+type table [4096]atomic.Pointer[set]
 
 type set struct {
 	mu      sync.Mutex    // for writers
@@ -25,10 +26,21 @@ type version struct {
 	entry   *entry // may be nil
 }
 
-func (t *table) set(sum keyhash.Sum) *set { return &t[sum[0]%uint64(len(t))] }
+// set returns the key's set, or nil.
+func (t *table) set(sum keyhash.Sum) *set { return t[sum[0]%uint64(len(t))].Load() }
+
+// lock returns the key's set, for writing.
+func (t *table) lock(sum keyhash.Sum) *set {
+	if t.set(sum) == nil {
+		t[sum[0]%uint64(len(t))].CompareAndSwap(nil, new(set))
+	}
+	s := t.set(sum)
+	s.mu.Lock()
+	return s
+}
 
 func (s *set) find(sum keyhash.Sum) (*atomic.Pointer[entry], *entry) {
-	for i := range s.slots {
+	for i := 0; s != nil && i < len(s.slots); i++ {
 		if e := s.slots[i].Load(); e != nil && e.sum == sum {
 			return &s.slots[i], e
 		}
@@ -42,13 +54,18 @@ func (t *table) find(sum keyhash.Sum) *entry {
 }
 
 func (t *table) version(sum keyhash.Sum) version {
-	return version{sum: sum, cleared: t.set(sum).cleared.Load(), entry: t.find(sum)}
+	s := t.set(sum)
+	if s == nil {
+		return version{sum: sum}
+	}
+	cleared := s.cleared.Load()
+	_, e := s.find(sum)
+	return version{sum: sum, cleared: cleared, entry: e}
 }
 
 // forget drops the key's entry, and invalidates the answers that are on their way.
 func (t *table) forget(sum keyhash.Sum) version {
-	s := t.set(sum)
-	s.mu.Lock()
+	s := t.lock(sum)
 	defer s.mu.Unlock()
 	if slot, _ := s.find(sum); slot != nil {
 		slot.Store(nil)
@@ -70,8 +87,7 @@ func (t *table) update(before version, answer *entry) {
 	if answer == nil && before.entry == nil {
 		return
 	}
-	s := t.set(before.sum)
-	s.mu.Lock()
+	s := t.lock(before.sum)
 	defer s.mu.Unlock()
 	slot, current := s.find(before.sum)
 	switch {
