@@ -22,6 +22,7 @@ type listeningClock struct {
 	users   atomic.Int64
 	timeout atomic.Int64 // of the latest user
 	ticking atomic.Bool
+	heard   atomic.Bool // an inline call has been answered during this tick
 }
 
 const (
@@ -67,6 +68,14 @@ func (c *listeningClock) use(timeout time.Duration) {
 	c.keepTicking()
 }
 
+// noteAnswer says that an inline call has been answered. Calls go inline only while they
+// are quick, so the process is listening, and this tick is spared the test for that.
+func (c *listeningClock) noteAnswer() {
+	if !c.heard.Load() {
+		c.heard.Store(true)
+	}
+}
+
 func (c *listeningClock) done() { c.users.Add(-1) }
 
 // keepTicking starts a tick, if the clock is in use and none is under way.
@@ -77,7 +86,7 @@ func (c *listeningClock) keepTicking() {
 	timeout := time.Duration(c.timeout.Load())
 	start, tick := time.Now(), tickFor(timeout)
 	time.AfterFunc(tick, func() {
-		if elapsed := time.Since(start); elapsed-tick <= maxTimerDelay && nobodyWaitsToRun() {
+		if elapsed := time.Since(start); elapsed-tick <= maxTimerDelay && (c.heard.Swap(false) || nobodyWaitsToRun()) {
 			c.listened.Add(int64(elapsed))
 			c.busyTicks = 0
 		} else {

@@ -70,7 +70,9 @@ func (q *Queue) sendInline(c *Call, now time.Time) {
 	b := &inlineBatch{Batch: Batch{Inline: true, queue: q, alone: [1]*Call{c}}}
 	b.Calls = b.alone[:]
 	b.ctx = sharedDeadline{q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16), c.ctx}
-	q.Send(&b.ctx, &b.Batch)
+	if q.Send(&b.ctx, &b.Batch); c.Err == nil {
+		q.clock.noteAnswer()
+	}
 }
 
 // An alarm lets calls that start at about the same time share one timer, which
