@@ -8,7 +8,7 @@ import (
 )
 
 func ExampleNew() {
-	rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379", ContextTimeoutEnabled: true})
+	rdb := redis.NewClient(&redis.Options{Addr: "127.0.0.1:6379"})
 	limiter := ratelimit.New(ratelimit.Config{Store: redisstore.New(rdb, redisstore.Prefix("shop:rl:"))})
 	limiter.Rule("api", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(100)))
 }

@@ -39,6 +39,6 @@ func openStore(redisAddr string) (store.Store, store.Index) {
 	if redisAddr == "" {
 		return memstore.New(), memstore.NewIndex()
 	}
-	s := redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr, ContextTimeoutEnabled: true}))
+	s := redisstore.New(redis.NewClient(&redis.Options{Addr: redisAddr}))
 	return s, s.Index()
 }

@@ -59,7 +59,6 @@ func openStore(ctx context.Context, text string, config *ratelimit.Config) error
 	if err != nil {
 		return err
 	}
-	options.ContextTimeoutEnabled = true
 	client := redis.NewClient(options)
 	config.Store = redisstore.New(client)
 	go func() {

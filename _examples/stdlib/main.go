@@ -21,7 +21,7 @@ func main() {
 
 	var config ratelimit.Config
 	if *redisAddr != "" {
-		config.Store = redisstore.New(redis.NewClient(&redis.Options{Addr: *redisAddr, ContextTimeoutEnabled: true}))
+		config.Store = redisstore.New(redis.NewClient(&redis.Options{Addr: *redisAddr}))
 	}
 	rule := ratelimit.New(config).Rule("site", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(5)))
 
