@@ -26,7 +26,7 @@ func TestTheExampleConforms(t *testing.T) {
 		OpenAt: func(_ *testing.T, now func() time.Time) store.Store {
 			return casstore.New(newShelf(now), casstore.Config{})
 		},
-		Strict: true, Calendars: true, InFlight: true,
+		Strict: true, Calendars: true, Adjustments: true, InFlight: true,
 	})
 }
 

@@ -10,9 +10,9 @@ import (
 // sample is the number of entries that eviction chooses among.
 const sample = 16
 
-// heldUntil returns until when the caller is penalized or out of quota, or zero.
+// heldUntil returns until when the caller is penalized, boosted, paused or out of quota, or zero.
 func heldUntil(res *store.Result, now int64) int64 {
-	hold := max(res.Standing.Ban, res.Standing.Demotion)
+	hold := max(res.Standing.Ban, res.Standing.Demotion, res.Standing.Boost, res.Standing.Pause)
 	for i := range res.Usage {
 		if u := &res.Usage[i]; u.Used >= u.Capacity && !u.InFlight {
 			hold = max(hold, u.Reset)

@@ -39,7 +39,7 @@ type step struct {
 	times  int // how many equal Takes it stands for
 	key    int
 	policy span
-	amount int64 // the cost, the refund or the ban's duration
+	amount int64 // the cost, the refund or the duration
 	extra  int64 // a Take's lease, or else the number of bytes that follow the step
 }
 
@@ -121,8 +121,14 @@ func appendRequest(b []byte, p *part, times int) []byte {
 		return b
 	case p.Op == store.Charge && p.Cost == 0:
 		s.op = store.Peek
-	case p.Op == store.Ban:
+	case p.Op == store.Ban || p.Op == store.Pause:
 		s.amount = algo.Millis(p.Duration)
+	case p.Op == store.Boost:
+		s.amount, s.extra = algo.Millis(p.Duration), 3
+		return appendInt(s.append(b), 3, algo.Thousandths(p.Factor))
+	case p.Op == store.Regrant:
+		s.extra = 7
+		return appendInt(s.append(b), 7, p.Granted)
 	case p.Op == store.Renew || p.Op == store.Release:
 		s.extra = int64(leaseSize * len(p.Leases))
 		b = s.append(b)

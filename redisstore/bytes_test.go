@@ -23,7 +23,8 @@ func randomLimits(rng *rand.Rand) (limits []store.Limit) {
 	for _, l := range []store.Limit{
 		{Window: time.Second}, {Window: time.Minute}, {Algorithm: store.Fixed, Window: 3 * time.Second},
 		{Algorithm: store.Aligned, Window: 2 * time.Second}, {Algorithm: store.Bucket, Window: time.Second, Burst: 20},
-		{Algorithm: store.Calendar, Window: store.Day}, {Algorithm: store.InFlight, Window: 2 * time.Second},
+		{Algorithm: store.Calendar, Window: store.Day, Start: store.Start{Zone: oneOf(rng, "", "Etc/UTC", "Asia/Kolkata", "Asia/Calcutta")}},
+		{Algorithm: store.Calendar, Window: store.Month}, {Algorithm: store.InFlight, Window: 2 * time.Second},
 	} {
 		if l.Count = oneOf[int64](rng, 3, 40, 300, 20_000); rng.IntN(3) == 0 {
 			limits = append(limits, l)
@@ -37,8 +38,11 @@ func randomLimits(rng *rand.Rand) (limits []store.Limit) {
 
 // partsOf cuts a record, as docs/format.md describes it, into its head and its windows, whose order has no meaning.
 func partsOf(record []byte) [][]byte {
-	const header, standing, window, permit = 20, 32, 42, 12
+	const header, standing, adjustments, window, permit = 20, 32, 15, 42, 12
 	size := header + standing*int(record[header-1])
+	if record[2] == 3 {
+		size += adjustments
+	}
 	parts := [][]byte{record[:size]}
 	for record = record[size:]; len(record) > 0; record = record[size:] {
 		size = window + int(binary.LittleEndian.Uint16(record[40:]))
@@ -55,10 +59,10 @@ func TestScriptWritesWhatGoWould(t *testing.T) {
 	t.Parallel()
 	addr, now := testserver.Redis(t).Addr, time.Now().Truncate(time.Millisecond)
 	st, client := openAt(t, addr, func() time.Time { return now }), connect(t, redis.Options{Addr: addr})
-	for seed := range uint64(24) {
+	for seed := range uint64(40) {
 		rng := rand.New(rand.NewPCG(seed, 9))
 		key, limits := store.Key{Rule: "bytes", ID: strconv.FormatUint(seed, 10)}, randomLimits(rng)
-		simple := seed%2 == 1 // mostly for the short cut
+		simple := seed%2 == 1 && seed < 24 // mostly for the short cut
 		if simple {
 			limits = []store.Limit{{Count: oneOf[int64](rng, 3, 40, 300, 20_000), Window: time.Second}}
 		}
@@ -84,6 +88,14 @@ func TestScriptWritesWhatGoWould(t *testing.T) {
 				req.Cost, req.Refund, req.Receipt, receipt = 0, 1, receipt, store.Receipt{}
 			case req.Op == store.Take && j >= 0:
 				req.Lease = i + 1000
+			}
+
+			if !simple && rng.IntN(12) == 0 {
+				req = store.Request{
+					Op: oneOf(rng, store.Boost, store.Pause, store.Regrant, store.Grant), Key: key, Timeout: time.Minute, Limits: limits,
+					Duration: oneOf(rng, 0, 50*time.Millisecond, 700*time.Millisecond), Factor: oneOf(rng, 1.001, 2.5, 1000),
+					Cost: oneOf[int64](rng, 0, 1, 2), Granted: oneOf[int64](rng, 0, 1, 2),
+				}
 			}
 
 			before, _ := client.Get(t.Context(), "rl:"+key.String()).Bytes()

@@ -19,7 +19,7 @@ var (
 	// Redis runs the whole script at each call, and defining a function is much of
 	// that work. So what an admission does not need is defined only on demand.
 	script = fillInConstants(join("pack", "start", "log", "shortcut", "advance") +
-		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "permits", "other"), 1))
+		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "adjustments", "permits", "other"), 1))
 
 	scriptHash = redis.NewScript(script).Hash()
 )
@@ -30,23 +30,25 @@ var (
 		"TAKE": int64(store.Take), "PEEK": int64(store.Peek), "CHARGE": int64(store.Charge), "BAN": int64(store.Ban),
 		"UNBAN": int64(store.Unban), "RESET": int64(store.Reset), "PROBE": int64(store.Probe), "GRANT": int64(store.Grant),
 		"RENEW": int64(store.Renew), "RELEASE": int64(store.Release), "REFUND": int64(opRefund),
+		"REGRANT": int64(store.Regrant), "BOOST": int64(store.Boost), "PAUSE": int64(store.Pause),
 
 		"SLIDING": int64(store.Sliding), "ALIGNED": int64(store.Aligned), "BUCKET": int64(store.Bucket),
 		"CALENDAR": int64(store.Calendar), "IN_FLIGHT": int64(store.InFlight),
 
 		"MAX_WINDOWS": store.MaxWindows, "MAX_COUNT": store.MaxCount, "MAX_PLACES": store.MaxPlaces, "MAX_UINT32": 1<<32 - 1,
 		"NEVER": algo.Never, "LONGEST": algo.Longest, "LATEST": algo.Latest, "MAX_USED": algo.MaxUsed,
+		"UNBOOSTED": algo.Unboosted, "MAX_BOOST": store.MaxFactor * algo.Unboosted, "MAX_BUCKET": store.MaxBucket,
 		"CELLS": algo.Cells, "WHOLE": algo.Whole, "PROBE_LIFE": algo.ProbeLife, "MAX_CLOCK_GAP": maxClockGap,
 
 		// The bytes A7 52, alone and with a version, as one number.
-		"MAGIC": 0x52A7, "FORMAT_1": 0x0152A7, "FORMAT_2": 0x0252A7,
-		"HEADER_SIZE": 20, "OFFSET_AT": 14, "STANDING_SIZE": 32, "WINDOW_SIZE": 42, "PERMIT_SIZE": 12,
+		"MAGIC": 0x52A7, "FORMAT_1": 0x0152A7, "FORMAT_2": 0x0252A7, "FORMAT_3": 0x0352A7,
+		"HEADER_SIZE": 20, "OFFSET_AT": 14, "STANDING_SIZE": 32, "ADJUSTMENTS_SIZE": 15, "WINDOW_SIZE": 42, "PERMIT_SIZE": 12,
 		"LEASE_SIZE": leaseSize, "PENALTY_SIZE": 13, "LIMIT_SIZE": limitSize, "PERIODS_SIZE": periodsSize,
 		"STEP_SIZE": stepSize, "UNIFORM_AT": headerSize + 1, "HEAD_SIZE": algo.HeadSize,
 	}
 	layouts = map[string]string{
 		"HEADER_FORMAT": "<I3I4I6I6I1", "STANDING_FORMAT": "<I4I6I6I6I1I6I3", "WINDOW_FORMAT": "<I1I5I7I6I6I7I6I2I2",
-		"PERMIT_FORMAT": "<I6I6", "STEP_FORMAT": "<I1I1I1I2I3I2I7I6",
+		"ADJUSTMENTS_FORMAT": "<I6I3I6", "PERMIT_FORMAT": "<I6I6", "STEP_FORMAT": "<I1I1I1I2I3I2I7I6",
 		"LIMIT_FORMAT": "<I1I5I7I7", "PERIODS_FORMAT": "<I6I6I6I6", "ENDING_FORMAT": "<I6I2",
 
 		// A header and a window. The offset and the standing are read as one number, and so are the algorithm and the size.

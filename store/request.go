@@ -15,6 +15,7 @@ const (
 	MaxLease     = 1<<48 - 1                    // the id of a lease
 	MaxCount     = 1_000_000_000_000_000        // a count or a burst; a cost may be one more
 	MaxBucket    = 4 * MaxCount                 // a burst times its window in milliseconds
+	MaxFactor    = 1000                         // the factor of a boost
 	MaxDuration  = 3650 * 24 * time.Hour        // a window, a period, or a penalty that ends
 	Forever      = time.Duration(math.MaxInt64) // a ban or a wait that never ends
 )
@@ -35,7 +36,7 @@ const (
 	Ban
 	// Unban ends a ban, a demotion and a streak of strikes. Usage stays.
 	Unban
-	// Reset forgets the record, but for any permits that are held.
+	// Reset forgets the record, but for any permits that are held, a boost and a pause.
 	Reset
 	// Probe writes the record back as it is, or an empty one that lasts a
 	// second, to learn whether the node takes writes.
@@ -52,6 +53,17 @@ const (
 	Renew
 	// Release gives up the permits of Leases, under the request's one limit, which is InFlight.
 	Release
+	// Regrant changes the units granted under the longest Calendar limit from
+	// Granted to Cost, and those under the others by as much, but not below zero.
+	// If that limit has another grant than Granted, it changes nothing and is not Allowed.
+	Regrant
+	// Boost multiplies every count and burst by Factor, rounded up, for Duration. It
+	// replaces any boost, so a zero Duration ends one. A grant is added afterwards.
+	Boost
+	// Pause refuses every Take for Duration, without a strike. It never shortens a
+	// pause, except that a zero Duration ends one. A Bucket does not fill
+	// during a pause, and has one token at its end.
+	Pause
 )
 
 // A Request is one operation on one record. Its durations are whole milliseconds.
@@ -81,7 +93,9 @@ type Request struct {
 	Penalties []Penalty
 	Period    time.Duration
 
-	Duration time.Duration // for Ban; may be Forever
+	Duration time.Duration // for Ban, Boost and Pause; only a ban may last Forever
+	Factor   float64       // for Boost: whole thousandths, above 1 and up to MaxFactor
+	Granted  int64         // for Regrant
 
 	// Lease is the id, up to MaxLease, under which a Take holds a permit. With zero,
 	// a Take or a Peek needs no permit, and an InFlight limit is only reported.

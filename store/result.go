@@ -9,9 +9,12 @@ type Result struct {
 	Standing Standing
 	Receipt  Receipt // of the charge, if one was taken
 
-	Allowed   bool // Take passed, or Peek found that it would
+	Allowed   bool // Take passed, Peek found that it would, or Regrant was made
 	Penalized bool // this request's strike, or this Ban, imposed a penalty
 	Repaired  bool // the record was unreadable, and was replaced
+
+	// Forgotten says that a refund found no trace of its charge, as the record has been reset or has expired.
+	Forgotten bool
 
 	// Trimmed says that the record had more than [MaxWindows] windows, and lost
 	// the oldest of those that the request did not name.
@@ -26,16 +29,16 @@ type Result struct {
 
 // Wait returns how long it is until a further request of the same cost would pass.
 func (r *Result) Wait() time.Duration {
-	wait := r.Standing.Ban
+	wait := max(r.Standing.Ban, r.Standing.Pause)
 	for _, u := range r.Usage {
 		wait = max(wait, u.Wait)
 	}
 	return wait
 }
 
-// Usage is the state of one limit, bans aside.
+// Usage is the state of one limit, bans and pauses aside.
 type Usage struct {
-	Capacity int64 // the count or burst in force, after any grant and demotion
+	Capacity int64 // the count or burst in force, after any boost, grant and demotion
 	Used     int64 // above Capacity after a debt or a lowered limit
 
 	// Reset is the time until there is more room than now, or zero if nothing is used.
@@ -52,7 +55,7 @@ type Usage struct {
 	Granted int64 // what has been added to a Calendar limit in this period
 }
 
-// Standing is a key's strikes and penalties. The zero value is a clean slate.
+// Standing is a key's strikes and penalties, and any boost or pause. The zero value is a clean slate.
 type Standing struct {
 	Strikes    int
 	NextStrike time.Duration // until a refusal can count as another strike
@@ -60,4 +63,8 @@ type Standing struct {
 	Demotion   time.Duration // until the demotion ends
 	Share      float64       // the share of each limit kept during the demotion
 	Block      bool          // the ban came from a penalty of one strike
+
+	Boost  time.Duration // until the boost ends
+	Factor float64       // by which it multiplies the limits
+	Pause  time.Duration // until the pause ends
 }

@@ -21,7 +21,7 @@ type Drop struct{ Left, After int64 }
 // Assume fills the empty window of l with usage that was counted elsewhere.
 // Where k does not say when a unit leaves, it stays as long as it possibly could.
 func (r *Record) Assume(l *store.Limit, k Known) {
-	w, then, count := r.window(l), r.now-k.Age, r.standing.scale(l.Count)
+	w, then, count := r.window(l), r.now-k.Age, r.count(l)
 	if k.Used <= 0 && k.Granted <= 0 {
 		return
 	}
@@ -63,6 +63,12 @@ func (r *Record) Assume(l *store.Limit, k Known) {
 func (r *Record) AssumeDemotion(share float64, life int64) {
 	r.standing.demote(min(r.now+life, Never), Millionths(share))
 }
+
+// AssumeBoost multiplies the record's limits by a factor, for life milliseconds.
+func (r *Record) AssumeBoost(factor float64, life int64) { r.setBoost(life, Thousandths(factor)) }
+
+// Capacity returns the most units that l holds under any boost.
+func (r *Record) Capacity(l *store.Limit) int64 { return r.adjustments.capacity(l) }
 
 // Scale returns what any demotion leaves of a capacity.
 func (r *Record) Scale(capacity int64) int64 { return r.standing.scale(capacity) }

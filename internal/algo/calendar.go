@@ -53,11 +53,45 @@ func (r *Record) open(w *window, l *store.Limit) {
 	w.first, w.prev = r.now, r.now+end-r.wallNow()
 }
 
-// grant adds units to each of req's calendar limits.
-func (r *Record) grant(req *store.Request) {
-	for i := range req.Limits {
-		if w := r.window(&req.Limits[i]); w.algorithm == store.Calendar {
-			w.tail = min(w.tail+req.Cost, store.MaxCount)
+// samePeriod returns a window in use whose period ends when that of l does, or nil.
+// A zone has several names, and usage must not be lost by changing from one to another.
+func (r *Record) samePeriod(l *store.Limit) *window {
+	for i := range r.windows {
+		if w := &r.windows[i]; w.algorithm == store.Calendar && w.size == l.Window.Milliseconds() && w.inUse() {
+			if _, end := calendar.Period(l, r.wallNow()); w.prev == r.now+end-r.wallNow() {
+				return w
+			}
+		}
+	}
+	return nil
+}
+
+// LongestCalendar returns the position of the calendar limit with the longest period, or -1.
+func LongestCalendar(limits []store.Limit) int {
+	longest := -1
+	for i := range limits {
+		if l := &limits[i]; l.Algorithm == store.Calendar && (longest < 0 || l.Window > limits[longest].Window) {
+			longest = i
+		}
+	}
+	return longest
+}
+
+// regrant reports whether the grant was what req expects, and so has been changed.
+func (r *Record) regrant(req *store.Request) bool {
+	longest := LongestCalendar(req.Limits)
+	if longest < 0 || r.window(&req.Limits[longest]).granted() != req.Granted {
+		return false
+	}
+	r.grant(req.Limits, req.Cost-req.Granted)
+	return true
+}
+
+// grant adds units, which may be negative, to each of the calendar limits.
+func (r *Record) grant(limits []store.Limit, units int64) {
+	for i := range limits {
+		if w := r.window(&limits[i]); w.algorithm == store.Calendar {
+			w.tail = min(max(w.tail+units, 0), store.MaxCount)
 		}
 	}
 	r.changed = true

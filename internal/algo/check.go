@@ -10,7 +10,7 @@ import (
 
 // Check returns an error for an operation, an algorithm or a zone that this process does not know.
 func Check(req *store.Request) error {
-	if req.Op < store.Take || req.Op > store.Release {
+	if req.Op < store.Take || req.Op > store.Pause {
 		return fmt.Errorf("operation %d: %w", req.Op, errors.ErrUnsupported)
 	}
 	for i := range req.Limits {
@@ -26,8 +26,12 @@ func Check(req *store.Request) error {
 	switch {
 	case req.Op == store.TakeAll:
 		return checkMembers(req.Members)
-	case req.Op >= store.Renew && (len(req.Limits) != 1 || req.Limits[0].Algorithm != store.InFlight):
+	case (req.Op == store.Renew || req.Op == store.Release) && (len(req.Limits) != 1 || req.Limits[0].Algorithm != store.InFlight):
 		return fmt.Errorf("operation %d without one limit in flight: %w", req.Op, errors.ErrUnsupported)
+	case (req.Op == store.Boost || req.Op == store.Pause) && (req.Duration < 0 || req.Duration > store.MaxDuration):
+		return fmt.Errorf("operation %d for %v: %w", req.Op, req.Duration, errors.ErrUnsupported)
+	case req.Op == store.Boost && req.Duration > 0 && (req.Factor > store.MaxFactor || Thousandths(req.Factor) <= Unboosted):
+		return fmt.Errorf("a boost by %v: %w", req.Factor, errors.ErrUnsupported)
 	}
 	return nil
 }

@@ -8,17 +8,19 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Formats 1 and 2, which docs/format.md lays out. Integers are unsigned and little-endian.
+// The formats, which docs/format.md lays out. Integers are unsigned and little-endian.
 const (
 	magic = "\xa7R"
 
-	// Format 2 is format 1 with calendars and permits, and only a record that has either is written in it.
-	version      = 1
-	laterVersion = 2
+	// A record is written in the earliest format that can hold it, so that older releases can read most.
+	format1 = 1
+	format2 = 2 // has calendars and permits
+	format3 = 3 // also has adjustments
 
-	headerSize   = 20
-	standingSize = 32
-	windowSize   = 42
+	headerSize      = 20
+	standingSize    = 32
+	adjustmentsSize = 15
+	windowSize      = 42
 )
 
 var errGarbage = errors.New("not a record")
@@ -46,6 +48,9 @@ func (r *Record) Size() int {
 	if r.standing.ends() > 0 {
 		size += standingSize
 	}
+	if r.adjustments.ends() > 0 {
+		size += adjustmentsSize
+	}
 	for i := range r.windows {
 		if w := &r.windows[i]; w.inUse() {
 			size += windowSize + len(w.log)
@@ -58,10 +63,7 @@ func (r *Record) Size() int {
 func (r *Record) Append(b []byte) []byte {
 	b = slices.Grow(b, r.Size())
 	s := &r.standing
-	f := fields{magic[0], magic[1], version}
-	if r.needsFormat2() {
-		f[2] = laterVersion
-	}
+	f := fields{magic[0], magic[1], r.format()}
 	f.put(3, int64(r.id))
 	f.put(7, r.now)
 	f.put(13, r.offset)
@@ -77,6 +79,12 @@ func (r *Record) Append(b []byte) []byte {
 		f.put(23, s.demotionEnd)
 		f.put(29, s.share)
 		b = append(b, f[:standingSize]...)
+	}
+	if a := &r.adjustments; a.ends() > 0 {
+		f.put(0, a.boostEnd)
+		f.put(6, a.boost)
+		f.put(9, a.pauseEnd)
+		b = append(b, f[:adjustmentsSize]...)
 	}
 	for i := range r.windows {
 		w := &r.windows[i]
@@ -104,30 +112,31 @@ func (r *Record) Append(b []byte) []byte {
 	return b
 }
 
-func (r *Record) needsFormat2() bool {
+// format returns the earliest format that can hold the record.
+func (r *Record) format() byte {
+	if r.adjustments.ends() > 0 {
+		return format3
+	}
 	for i := range r.windows {
 		if w := &r.windows[i]; w.algorithm >= store.Calendar && w.inUse() {
-			return true
+			return format2
 		}
 	}
-	return false
+	return format1
 }
 
 func (r *Record) decode(data []byte) error {
 	switch {
-	case len(data) < 3 || string(data[:2]) != magic || data[2] < version:
+	case len(data) < 3 || string(data[:2]) != magic || data[2] < format1:
 		return errGarbage
-	case data[2] > laterVersion:
+	case data[2] > format3:
 		return store.ErrNewerFormat
-	}
-	err := r.decodeFields(data)
-	switch {
-	case data[2] == laterVersion && (err != nil || !r.needsFormat2()):
-		return store.ErrNewerFormat // which leaves later releases room to add to format 2
-	case data[2] == version && r.needsFormat2():
+	case r.decodeFields(data) == nil && r.format() == data[2]:
+		return nil
+	case data[2] == format1:
 		return errGarbage
 	}
-	return err
+	return store.ErrNewerFormat // which leaves later releases room to add to formats 2 and 3
 }
 
 func (r *Record) decodeFields(data []byte) error {
@@ -136,6 +145,7 @@ func (r *Record) decodeFields(data []byte) error {
 	}
 	var f fields
 	data = data[copy(f[:headerSize], data):]
+	format := f[2]
 	r.id, r.now, r.offset = uint32(f.get(3, 4)), f.get(7, 6), f.get(13, 6)
 	if r.now > Latest || r.offset > r.now {
 		return errGarbage
@@ -151,6 +161,17 @@ func (r *Record) decodeFields(data []byte) error {
 		s.banEnd, s.block = f.get(16, 6), f[22] != 0
 		s.demotionEnd, s.share = f.get(23, 6), f.get(29, 3)
 		if s.nextStrike > s.streakEnd || s.share >= Whole || (s.demotionEnd > 0 && s.share == 0) {
+			return errGarbage
+		}
+	}
+	if format == format3 {
+		if len(data) < adjustmentsSize {
+			return errGarbage
+		}
+		data = data[copy(f[:adjustmentsSize], data):]
+		a := &r.adjustments
+		a.boostEnd, a.boost, a.pauseEnd = f.get(0, 6), f.get(6, 3), f.get(9, 6)
+		if a.ends() > Latest || (a.boostEnd > 0) != (a.boost > Unboosted) || a.boost > store.MaxFactor*Unboosted {
 			return errGarbage
 		}
 	}

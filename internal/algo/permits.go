@@ -66,7 +66,7 @@ func (r *Record) renew(l *store.Limit, leases []uint64) (lost []uint64) {
 	for _, id := range leases {
 		switch {
 		case found[id]:
-		case w.used < r.standing.scale(l.Count):
+		case w.used < r.count(l):
 			w.hold(id, renewed)
 		default:
 			lost = append(lost, id)

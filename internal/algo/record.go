@@ -6,6 +6,7 @@
 package algo
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 	"time"
@@ -45,8 +46,9 @@ type Record struct {
 	lag         int64 // how far the clock is behind now, within its slack
 	wall        int64
 
-	standing standing
-	windows  []window
+	standing    standing
+	adjustments adjustments
+	windows     []window
 
 	changed, probed, repaired bool
 }
@@ -73,6 +75,7 @@ func (r *Record) Load(data []byte, c Clock, id uint32) error {
 		r.changed = true
 	}
 	r.standing.expire(r.now)
+	r.adjustments.expire(r.now)
 	for i := range r.windows {
 		w := &r.windows[i]
 		if w.algorithm == store.Calendar { // whose end is stored as Unix time, so that a step of the clock cannot move it
@@ -88,7 +91,7 @@ func (r *Record) Changed() bool { return r.changed }
 
 // TTL returns how long the record matters: Never, or zero if it can be deleted.
 func (r *Record) TTL() int64 {
-	end := max(r.now, r.standing.ends())
+	end := max(r.now, r.standing.ends(), r.adjustments.ends())
 	for i := range r.windows {
 		if w := &r.windows[i]; w.inUse() {
 			end = max(end, w.ends())
@@ -104,7 +107,7 @@ func (r *Record) TTL() int64 {
 func (r *Record) Apply(req *store.Request, res *store.Result) {
 	*res = store.Result{Now: time.UnixMilli(r.wall), Repaired: r.repaired}
 	r.repaired = false
-	r.refund(req)
+	res.Forgotten = r.refund(req)
 
 	switch req.Op {
 	case store.Take:
@@ -138,12 +141,23 @@ func (r *Record) Apply(req *store.Request, res *store.Result) {
 	case store.Probe:
 		r.probed, r.changed = true, true
 	case store.Grant:
-		r.grant(req)
+		r.grant(req.Limits, req.Cost)
 	case store.Renew:
 		res.Lost, r.changed = r.renew(&req.Limits[0], req.Leases), true
 	case store.Release:
 		r.window(&req.Limits[0]).release(req.Leases)
 		r.changed = true
+	case store.Regrant:
+		res.Allowed, r.changed = r.regrant(req), true
+	case store.Boost:
+		r.setBoost(req.Duration.Milliseconds(), Thousandths(req.Factor))
+		r.changed = true
+	case store.Pause:
+		if r.changed = true; req.Duration > 0 {
+			r.pause(req.Limits, req.Duration.Milliseconds())
+		} else {
+			r.resume()
+		}
 	}
 	if res.Receipt.Cost > 0 && len(r.windows) > store.MaxWindows {
 		res.Trimmed = r.trim(req.Limits)
@@ -151,13 +165,16 @@ func (r *Record) Apply(req *store.Request, res *store.Result) {
 	r.report(req, res)
 }
 
-func (r *Record) refund(req *store.Request) {
-	if req.Refund > 0 && req.Receipt.Record == uint64(r.id) {
-		for i := range req.Limits {
-			r.window(&req.Limits[i]).refund(r.now, req.Receipt, req.Refund, req.Limits[i].Count)
-		}
-		r.changed = true
+// refund makes any refund that req has, and reports whether that was for another record than this.
+func (r *Record) refund(req *store.Request) (forgotten bool) {
+	if req.Refund <= 0 || req.Receipt.Record != uint64(r.id) {
+		return req.Refund > 0
 	}
+	for i := range req.Limits {
+		r.window(&req.Limits[i]).refund(r.now, req.Receipt, req.Refund, req.Limits[i].Count)
+	}
+	r.changed = true
+	return false
 }
 
 // trim empties the oldest windows that are not among limits, until the record
@@ -170,7 +187,9 @@ func (r *Record) trim(limits []store.Limit) (trimmed bool) {
 		}
 	}
 	for i := 0; inUse > store.MaxWindows; i++ {
-		if w := &r.windows[i]; w.inUse() && w.algorithm != store.InFlight && !slices.ContainsFunc(limits, w.counts) {
+		w := &r.windows[i]
+		named := slices.ContainsFunc(limits, func(l store.Limit) bool { return r.window(&l) == w })
+		if w.inUse() && w.algorithm != store.InFlight && !named {
 			w.clear()
 			inUse, trimmed = inUse-1, true
 		}
@@ -186,6 +205,9 @@ func (r *Record) window(l *store.Limit) (w *window) {
 			w = &r.windows[i]
 			break
 		}
+	}
+	if l.Algorithm == store.Calendar && (w == nil || !w.inUse()) {
+		w = cmp.Or(r.samePeriod(l), w)
 	}
 	if w == nil {
 		w = r.grow()
@@ -211,11 +233,11 @@ func (r *Record) grow() *window {
 // fits reports whether req passes now, and if not, whether it is over a rate
 // that it could pass under later. Only that earns a strike.
 func (r *Record) fits(req *store.Request) (fits, overRate bool) {
-	fits = r.standing.banEnd == 0
+	fits = r.standing.banEnd == 0 && r.adjustments.pauseEnd == 0
 	for i := range req.Limits {
 		l := &req.Limits[i]
 		w := r.window(l)
-		cost, full := req.Cost, Capacity(l)+w.granted()
+		cost, full := req.Cost, r.adjustments.capacity(l)+w.granted()
 		switch {
 		case w.algorithm != store.InFlight:
 		case req.Lease == 0:
@@ -237,7 +259,7 @@ func (r *Record) charge(req *store.Request) store.Receipt {
 	for i := range req.Limits {
 		switch l := &req.Limits[i]; {
 		case l.Algorithm != store.InFlight:
-			r.window(l).charge(r.now, r.wallNow(), req.Cost, r.standing.scale(l.Count))
+			r.window(l).charge(r.now, r.wallNow(), req.Cost, r.count(l))
 		case req.Op == store.Take && req.Lease != 0:
 			r.window(l).hold(req.Lease, r.now+l.Window.Milliseconds())
 		}
@@ -249,14 +271,14 @@ func (r *Record) charge(req *store.Request) store.Receipt {
 // refuse records what a refusal changes, and reports whether that is a penalty.
 func (r *Record) refuse(req *store.Request, overRate bool) (penalized bool) {
 	s := &r.standing
-	if overRate && len(req.Penalties) > 0 && s.banEnd == 0 && r.now >= s.nextStrike {
+	if overRate && len(req.Penalties) > 0 && s.banEnd == 0 && r.adjustments.pauseEnd == 0 && r.now >= s.nextStrike {
 		penalized = s.strike(r.now, req.Period.Milliseconds(), req.Penalties)
 		r.changed = true
 	}
 	// The wait about to be promised assumes the refill rate now in force.
 	for i := range req.Limits {
 		l := &req.Limits[i]
-		if w, rate := r.window(l), s.scale(l.Count); w.algorithm == store.Bucket && w.used > 0 && rate > 0 && w.tail != rate {
+		if w, rate := r.window(l), r.count(l); w.algorithm == store.Bucket && w.used > 0 && rate > 0 && w.tail != rate {
 			w.tail = rate
 			r.changed = true
 		}

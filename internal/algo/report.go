@@ -13,19 +13,19 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 		l, u := &req.Limits[i], &res.Usage[i]
 		w := r.window(l)
 		if w.algorithm == store.InFlight {
-			*u = PermitUsage(r.standing.scale(l.Count), w.used, req.Lease != 0)
+			*u = PermitUsage(r.count(l), w.used, req.Lease != 0)
 			continue
 		}
-		full := Capacity(l) + w.granted()
+		full := r.adjustments.capacity(l) + w.granted()
 		u.Capacity, u.Used, u.Granted = r.standing.scale(full), w.units(), w.granted()
 		room := max(u.Capacity-u.Used, 0)
 		if w.algorithm == store.Calendar {
 			u.Calendar, u.Reset = true, r.span(w.ends()-r.now)
 		} else if u.Used > 0 && full > 0 {
-			u.Reset = r.span(r.wait(w, Capacity(l), room+1))
+			u.Reset = r.span(r.wait(w, r.adjustments.capacity(l), room+1))
 		}
-		if cost := max(req.Cost, 1); cost > room && req.Op != store.Grant {
-			u.Wait = r.span(r.wait(w, Capacity(l), cost))
+		if cost := max(req.Cost, 1); cost > room && req.Op != store.Grant && req.Op != store.Regrant {
+			u.Wait = r.span(r.waitUnderBoost(w, l, cost))
 		}
 	}
 	if s := &r.standing; s.ends() > 0 {
@@ -38,6 +38,19 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 			Block:      s.block,
 		}
 	}
+	if a, s := &r.adjustments, &res.Standing; a.ends() > 0 {
+		s.Boost, s.Factor, s.Pause = r.span(r.until(a.boostEnd)), Factor(a.boost), r.span(r.until(a.pauseEnd))
+	}
+}
+
+// waitUnderBoost is wait under the boosted limit, or under the plain one if the boost ends first.
+func (r *Record) waitUnderBoost(w *window, l *store.Limit, cost int64) int64 {
+	a := &r.adjustments
+	wait := r.wait(w, a.capacity(l), cost)
+	if a.boost != 0 && wait >= r.until(a.boostEnd) {
+		return max(wait, r.wait(w, Capacity(l), cost))
+	}
+	return wait
 }
 
 // wait returns the time until w has room for cost, which it has not now: under

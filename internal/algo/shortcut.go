@@ -17,6 +17,7 @@ type head [HeadSize]byte
 
 // Where a head's fields start.
 const (
+	atVersion = 2
 	atID      = 3
 	atNow     = 7
 	atUnusual = 13 // the offset, and whether there is a standing
@@ -58,7 +59,7 @@ func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte,
 		size: l.Window.Milliseconds(), used: h.get(atUsed, 7) + req.Cost, first: h.get(atFirst, 6), last: h.get(atLast, 6),
 		tail: h.get(atTail, 7), prev: h.get(atPrev, 6), entries: h.get(atEntries, 2), log: data[len(h):],
 	}
-	if l.Algorithm != store.Sliding || h.get(atUnusual, 7) != 0 || h.get(atShape, 6) != w.size<<8 || h.get(atLog, 2) != int64(len(w.log)) ||
+	if l.Algorithm != store.Sliding || h[atVersion] != format1 || h.get(atUnusual, 7) != 0 || h.get(atShape, 6) != w.size<<8 || h.get(atLog, 2) != int64(len(w.log)) ||
 		h.get(atNow, 6) > c.Now || w.first+w.size <= c.Now || w.used+req.Cost > l.Count || cap(data)-len(data) < maxEntrySize {
 		return nil, false
 	}

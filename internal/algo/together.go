@@ -4,10 +4,10 @@ import "github.com/ratelimit/ratelimit/store"
 
 // TakeAll carries out a TakeAll whose members are for the given records, which are all different.
 func TakeAll(records []*Record, members []store.Request, res *store.Result) {
-	var fits [store.MaxMembers]bool
+	var fits, forgotten [store.MaxMembers]bool
 	*res = store.Result{Allowed: true, Members: make([]store.Result, len(members))}
 	for i := range members {
-		records[i].refund(&members[i])
+		forgotten[i] = records[i].refund(&members[i])
 		fits[i], _ = records[i].fits(&members[i])
 		res.Allowed = res.Allowed && fits[i]
 	}
@@ -17,6 +17,7 @@ func TakeAll(records []*Record, members []store.Request, res *store.Result) {
 			member.Op = store.Peek
 		}
 		records[i].Apply(&member, &res.Members[i])
+		res.Members[i].Forgotten = forgotten[i]
 	}
 	res.Now = res.Members[0].Now
 }

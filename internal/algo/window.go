@@ -47,9 +47,6 @@ func (w *window) shape() Shape {
 	return Shape{w.algorithm, w.size, 0}
 }
 
-// counts reports whether w holds the usage of l.
-func (w *window) counts(l store.Limit) bool { return w.shape() == ShapeOf(&l) }
-
 // units returns the usage in whole units.
 func (w *window) units() int64 {
 	if w.algorithm == store.Bucket {

@@ -50,7 +50,7 @@ func TestSlow_ConformanceWithAMovedClock(t *testing.T) {
 			storetest.Run(t, storetest.Subject{
 				Open:   d.open,
 				OpenAt: func(t *testing.T, now func() time.Time) store.Store { return d.openAt(t, d.newTable(t), now) },
-				Strict: true, Calendars: true, InFlight: true,
+				Strict: true, Calendars: true, Adjustments: true, InFlight: true,
 			})
 		})
 	}

@@ -3,7 +3,7 @@
 -- function that it makes, and for each outer variable that one uses. So the window in
 -- hand is kept in locals, and all that advance needs comes as arguments.
 
--- rarely returns two functions that few admissions need.
+-- rarely returns the functions that few admissions need.
 local function rarely(pack, read)
   local function scale(count, share)
     return math.floor(count / WHOLE) * share + math.ceil(count % WHOLE * share / WHOLE)
@@ -28,7 +28,22 @@ local function rarely(pack, read)
     end
     return table.concat(kept), #kept, first, last
   end
-  return scale, rewrite
+
+  -- multiply returns a limit's count or capacity under a boost (adjustments.go).
+  local function multiply(n, boost, algorithm, bucketSize)
+    local most = algorithm == IN_FLIGHT and MAX_PLACES or bucketSize and math.min(math.floor(MAX_BUCKET / bucketSize), MAX_COUNT) or MAX_COUNT
+    return math.min(math.floor(n / UNBOOSTED) * boost + math.ceil(n % UNBOOSTED * boost / UNBOOSTED), most)
+  end
+
+  -- hasCalendar reports whether the windows from the given position on have one that is running, of that size and start.
+  local function hasCalendar(stored, at, size, start, wall)
+    while at + WINDOW_SIZE - 1 <= #stored do
+      local algorithm, itsSize, used, _, last, _, prev, _, n, logAt = read(WINDOW_FORMAT, stored, at)
+      if algorithm == CALENDAR and itsSize == size and last == start and prev > wall then return true end
+      at = logAt + (algorithm == IN_FLIGHT and used * PERMIT_SIZE or n)
+    end
+  end
+  return scale, rewrite, multiply, hasCalendar
 end
 
 -- advance brings a record, which is false if there is none, up to the clock, and
@@ -44,7 +59,7 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
     length = #stored
     if length < HEADER_SIZE then return nil end
     format, id, written, offset, hasStanding, at = read(HEADER_FORMAT, stored, 1)
-    if format ~= FORMAT_1 and format ~= FORMAT_2 or written > LATEST or offset > written then return nil end
+    if format ~= FORMAT_1 and format ~= FORMAT_2 and format ~= FORMAT_3 or written > LATEST or offset > written then return nil end
   end
   local now = wall + offset
   if now < written then -- the clock has stepped back
@@ -64,6 +79,21 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
     finish, fits, mayStrike, share = math.max(now, streakEnd, banEnd, demotionEnd), banEnd == 0, banEnd == 0 and now >= nextStrike, kept > 0 and kept
     hasStanding = finish > now and 1 or 0
     if finish > now then body = pack(STANDING_FORMAT, strikes, nextStrike, streakEnd, banEnd, block, demotionEnd, kept) end
+  end
+
+  local boost, adjusted
+  if format == FORMAT_3 then
+    if at + ADJUSTMENTS_SIZE - 1 > length then return nil end
+    local boostEnd, factor, pauseEnd, after = read(ADJUSTMENTS_FORMAT, stored, at)
+    local ends = math.max(boostEnd, pauseEnd)
+    at = after
+    if ends == 0 or ends > LATEST or (boostEnd > 0) ~= (factor > UNBOOSTED) or factor > MAX_BOOST then return nil end
+    if boostEnd > now then boost = factor else boostEnd = 0 end
+    if pauseEnd > now then fits, mayStrike = false, false else pauseEnd = 0 end
+    if ends > now then
+      adjusted, finish = true, math.max(finish, ends)
+      body = body .. pack(ADJUSTMENTS_FORMAT, boostEnd, boost or 0, pauseEnd)
+    end
   end
 
   local windows, readFormat, newFormat, window, keptLog, newEntry = 0, FORMAT_1, FORMAT_1, '', '', ''
@@ -99,7 +129,12 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
         local itsAlgorithm, itsSize, itsCount, capacity, after = read(LIMIT_FORMAT, limits, from)
         local isIt = itsAlgorithm == algorithm and itsSize == size
         if itsAlgorithm == CALENDAR then
-          periodsAt, isIt = after, isIt and read('<I6', limits, after) == last
+          periodsAt, isIt = after, isIt and not ended
+          if isIt and read('<I6', limits, after) ~= last then -- samePeriod, unless the limit has a window of its own
+            local start, earlier, expected, later = read(PERIODS_FORMAT, limits, after)
+            local _, _, _, hasCalendar = rarely(pack, read)
+            isIt = prev == (wall < earlier and earlier or wall < expected and expected or later) and not hasCalendar(stored, at, size, start, wall)
+          end
           after = after + PERIODS_SIZE
         end
         if isIt then
@@ -145,6 +180,10 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
 
     if count and (algorithm ~= IN_FLIGHT or lease > 0) then -- fits, and then charge
       local units, needed, leaseLength = used, cost, full
+      if boost then
+        local _, _, multiply = rarely(pack, read)
+        count, full = multiply(count, boost, algorithm), multiply(full, boost, algorithm, algorithm == BUCKET and size)
+      end
       if algorithm == BUCKET then
         units = (used - used % size) / size + (used % size > 0 and 1 or 0)
       elseif algorithm == CALENDAR then
@@ -207,8 +246,8 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
       windows = windows + 1
     end
   end
-  if readFormat ~= format then return nil end
+  if readFormat ~= format and format ~= FORMAT_3 then return nil end
 
   local life = finish == NEVER and NEVER or finish - now < LONGEST and finish - now or LONGEST
-  return pack(HEADER_FORMAT, newFormat, id, now, offset, hasStanding) .. body .. window .. keptLog .. newEntry, life, fits, windows, mayStrike and overRate
+  return pack(HEADER_FORMAT, adjusted and FORMAT_3 or newFormat, id, now, offset, hasStanding) .. body .. window .. keptLog .. newEntry, life, fits, windows, mayStrike and overRate
 end

@@ -56,10 +56,15 @@ local function amend(r, op, policy, amount, at, stop)
       if w.algorithm ~= IN_FLIGHT then clear(w) end
     end
   elseif op == GRANT then
-    for _, limit in ipairs(policy) do
-      local w = window(r, limit)
-      if w.algorithm == CALENDAR then w.tail = min(w.tail + amount, MAX_COUNT) end
-    end
+    grant(r, policy, amount)
+  elseif op == REGRANT then
+    regrant(r, policy, read('<I7', steps, at), amount)
+  elseif op == BOOST then
+    r.boostEnd, r.boost = amount > 0 and r.now + amount or 0, amount > 0 and read('<I3', steps, at) or 0
+  elseif op == PAUSE and amount > 0 then
+    pause(r, policy, amount)
+  elseif op == PAUSE then
+    resume(r)
   elseif op == RENEW then
     renew(r, policy[1], at, stop)
   elseif op == RELEASE then

@@ -5,7 +5,7 @@ local function renew(r, limit, at, stop)
   for i = at, stop - 1, LEASE_SIZE do named[-read('<I6', steps, i)] = false end
   w.log, w.used, w.first, w.last = rewrite(w.log, r.now, named, renewed)
 
-  local revived, room = {}, scaled(r, limit.count) - w.used
+  local revived, room = {}, inForce(r, limit) - w.used
   for i = at, stop - 1, LEASE_SIZE do
     local id = read('<I6', steps, i)
     if not named[-id] and #revived < room then revived[#revived + 1] = pack(PERMIT_FORMAT, id, renewed) end

@@ -2,7 +2,7 @@
 -- to the end of other.lua, nothing is defined unless a step needs it.
 
 local floor, ceil, min, max = math.floor, math.ceil, math.min, math.max
-local scale, rewrite = rarely(pack, read)
+local scale, rewrite, multiply = rarely(pack, read)
 
 -- charge is advance for a policy as tables, or for none.
 local function charge(stored, policy, cost, lease)
@@ -17,7 +17,7 @@ local function readPolicy(at, stop)
   local policy = {at = at, stop = stop}
   while at < stop do
     local algorithm, size, count, capacity, after = read(LIMIT_FORMAT, steps, at)
-    local limit = {algorithm = algorithm, size = size, count = count, lease = algorithm == IN_FLIGHT and capacity}
+    local limit = {algorithm = algorithm, size = size, count = count, capacity = capacity, lease = algorithm == IN_FLIGHT and capacity}
     if algorithm == CALENDAR then
       local earlier, expected, later
       limit.start, earlier, expected, later, after = read(PERIODS_FORMAT, steps, after)
@@ -46,11 +46,13 @@ end
 
 -- decode reads what advance has returned.
 local function decode(record)
-  local _, id, now, offset, hasStanding, at = read(HEADER_FORMAT, record, 1)
+  local format, id, now, offset, hasStanding, at = read(HEADER_FORMAT, record, 1)
   local r = {id = id, now = now, offset = offset, strikes = 0, nextStrike = 0, streakEnd = 0, banEnd = 0, block = 0, demotionEnd = 0, share = 0}
   if hasStanding ~= 0 then
     r.strikes, r.nextStrike, r.streakEnd, r.banEnd, r.block, r.demotionEnd, r.share, at = read(STANDING_FORMAT, record, at)
   end
+  r.boostEnd, r.boost, r.pauseEnd = 0, 0, 0
+  if format == FORMAT_3 then r.boostEnd, r.boost, r.pauseEnd, at = read(ADJUSTMENTS_FORMAT, record, at) end
   while at <= #record do
     local algorithm, size, used, first, last, tail, prev, entries, n, logAt = read(WINDOW_FORMAT, record, at)
     at = logAt + (algorithm == IN_FLIGHT and used * PERMIT_SIZE or n)
@@ -69,9 +71,10 @@ end
 -- save makes r the record of a key.
 local function save(k, r)
   local format, body = FORMAT_1, pack(STANDING_FORMAT, r.strikes, r.nextStrike, r.streakEnd, r.banEnd, r.block, r.demotionEnd, r.share)
+  if r.boostEnd + r.pauseEnd > 0 then format, body = FORMAT_3, body .. pack(ADJUSTMENTS_FORMAT, r.boostEnd, r.boost, r.pauseEnd) end
   for _, w in ipairs(r) do
     if inUse(w) then
-      if w.algorithm >= CALENDAR then format = FORMAT_2 end
+      if w.algorithm >= CALENDAR then format = max(format, FORMAT_2) end
       local n = w.algorithm == IN_FLIGHT and 0 or #w.log
       body = body .. pack(WINDOW_FORMAT, w.algorithm, w.size, w.used, w.first, w.last, w.tail, w.prev, w.entries, n) .. w.log
     end
@@ -81,9 +84,14 @@ end
 
 -- window returns the limit's window, which is empty if the record had none.
 local function window(r, limit)
+  local samePeriod
   for _, w in ipairs(r) do
-    if w.size == limit.size and w.algorithm == limit.algorithm and (not limit.start or w.last == limit.start) then return w end
+    if w.size == limit.size and w.algorithm == limit.algorithm then
+      if not limit.start or w.last == limit.start then return w end
+      samePeriod = samePeriod or w.prev == limit.finish and w
+    end
   end
+  if samePeriod then return samePeriod end
   r[#r + 1] = {
     algorithm = limit.algorithm, size = limit.size, used = 0, first = r.now, last = limit.start or 0,
     tail = 0, prev = limit.finish or 0, entries = 0, log = '',
@@ -95,8 +103,11 @@ local function clear(w)
   w.used, w.tail = 0, 0
 end
 
-local function scaled(r, count)
-  return r.demotionEnd > 0 and scale(count, r.share) or count
+-- inForce returns a limit's count, or with bucketSize its capacity, under any boost and demotion.
+local function inForce(r, limit, bucketSize)
+  local n = bucketSize and limit.capacity or limit.count
+  if r.boost > 0 then n = multiply(n, r.boost, limit.algorithm, bucketSize) end
+  return r.demotionEnd > 0 and scale(n, r.share) or n
 end
 
 local function trim(r, policy)

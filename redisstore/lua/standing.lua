@@ -37,7 +37,7 @@ local function refuse(r, policy, earnsStrike)
   if differs then strike(r, penalties, period, at) end
   for _, limit in ipairs(policy) do
     if limit.algorithm == BUCKET then
-      local w, rate = window(r, limit), scaled(r, limit.count)
+      local w, rate = window(r, limit), inForce(r, limit)
       if w.used > 0 and rate > 0 and w.tail ~= rate then w.tail, differs = rate, true end
     end
   end

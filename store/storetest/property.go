@@ -140,7 +140,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 			charges = append(charges, open{req, got.Receipt, charge})
 		}
 		require.True(t, want.Now.Equal(got.Now), "request %d: the time is %v, not %v", i, got.Now, want.Now)
-		want.Now, want.Receipt = got.Now, got.Receipt
+		want.Now, want.Receipt, want.Forgotten = got.Now, got.Receipt, got.Forgotten
 		require.Equal(t, want, got, "request %d at %d ms: %+v", i, clock.Load(), req)
 		promised = got.Wait()
 	}

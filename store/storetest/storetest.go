@@ -46,6 +46,10 @@ type Subject struct {
 
 	// TakesAll adds the checks of [store.TakeAll].
 	TakesAll bool
+
+	// Adjustments adds the checks of [store.Regrant], [store.Boost] and [store.Pause], of
+	// [store.Result.Forgotten], and that a zone's other names share its usage. They need OpenAt.
+	Adjustments bool
 }
 
 // Run runs every check as a subtest of t.
@@ -82,6 +86,13 @@ func Run(t *testing.T, s Subject) {
 	run("LargeLimits", largeLimits)
 	if s.Calendars {
 		run("CalendarModel", calendarsAgainstModel)
+	}
+	if s.Adjustments {
+		run("Regrant", regrant)
+		run("Boost", boost)
+		run("Pause", pause)
+		run("Forgotten", forgotten)
+		run("ZoneNames", zoneNames)
 	}
 	if s.InFlight {
 		run("PlaceModel", permitsAgainstModel)
