@@ -369,3 +369,23 @@ func TestADeadNodeIsFoundOutUnderLoad(t *testing.T) {
 	_, err := q.Do(t.Context(), "a", "a", &store.Request{Op: store.Take, Timeout: timeout, MaxWait: time.Minute})
 	assert.True(t, errors.Is(err, context.DeadlineExceeded), err)
 }
+
+func TestAnInlineCallerWhoHasLeftIsRefunded(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		refunds := make(chan store.Request, 1)
+		q := &Queue{Size: 1, Width: 1, MaxWidth: 1, Inline: true, Refund: func(req store.Request) { refunds <- req }}
+		q.Send = func(ctx context.Context, b *Batch) {
+			answer(ctx, b, 0, 2*time.Millisecond)
+			b.Calls[0].Result.Receipt.Cost = 1
+		}
+		for range calmCalls {
+			_, err := do(t.Context(), q, "a", 1)
+			require.NoError(t, err)
+		}
+		ctx, leave := context.WithCancel(t.Context())
+		time.AfterFunc(time.Millisecond, leave)
+		_, err := do(ctx, q, "a", 1)
+		require.ErrorIs(t, err, context.Canceled)
+		assert.EqualValues(t, 1, (<-refunds).Refund)
+	})
+}

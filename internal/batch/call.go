@@ -46,6 +46,8 @@ func (c *Call) Abandoned() bool { return c.state.Load() == abandoned }
 // ReadOnly reports whether c does no harm if it is applied twice.
 func (c *Call) ReadOnly() bool { return readOnly(&c.Request) }
 
+func (c *Call) takes() bool { return c.Request.Op == store.Take || c.Request.Op == store.TakeAll }
+
 func readOnly(req *store.Request) bool { return req.Op == store.Peek || req.Op == store.Probe }
 
 // A Batch is the calls that go to the node together. Its sender reports each

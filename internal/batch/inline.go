@@ -68,7 +68,8 @@ type inlineBatch struct {
 
 func (q *Queue) sendInline(c *Call, now time.Time) {
 	b := &inlineBatch{Batch: Batch{Inline: true, queue: q, alone: [1]*Call{c}}}
-	b.Calls = b.alone[:]
+	b.Calls, c.batch = b.alone[:], &b.Batch
+	defer func() { b.finished = true }() // No other goroutine knows of b.
 	b.ctx = sharedDeadline{q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16), c.ctx}
 	if q.Send(&b.ctx, &b.Batch); c.Err == nil {
 		q.clock.noteAnswer()

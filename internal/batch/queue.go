@@ -117,6 +117,9 @@ func (q *Queue) try(c *Call, partitionName string, began, deadline time.Time) (f
 
 	if few && q.mayInline(c, began) {
 		q.sendInline(c, began)
+		if err := c.ctx.Err(); err != nil && c.Err == nil && c.takes() {
+			return false, err // Its caller has left, so the charge is refunded, as it would be in a batch.
+		}
 		return true, q.explain(c, began)
 	}
 	b, err := q.enter(c, partitionName, began)
