@@ -62,13 +62,13 @@ func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, 
 		Credential: credential, Failure: failure, Shadow: r.shadow,
 		LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(r.throttle),
 	})
-	r.report(c.entry, barred, nil)
+	r.report(c.entry, barred, nil, nil)
 	return pass, barred
 }
 
 // countFailure counts a wrong credential.
 func (r *Rule) countFailure(ctx context.Context, pass *auth.Pass) {
-	r.report(context.WithoutCancel(ctx), pass.Fail(ctx), nil)
+	r.report(context.WithoutCancel(ctx), pass.Fail(ctx), nil, nil)
 }
 
 // checkAuth is [Group.check] for the auth throttle in front of the application's own authentication.

@@ -2,9 +2,9 @@ package ratelimit
 
 import (
 	"context"
-	"fmt"
 	"math"
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -24,7 +24,12 @@ const (
 	ReasonBlocked    Reason = "blocked"            // by a penalty for the first excess
 	ReasonBanned     Reason = "banned"             // by a penalty for several strikes, or by Rule.Ban
 	ReasonDemoted    Reason = "demoted"            // over a limit that a penalty has lowered
+	ReasonPaused     Reason = "paused"             // by Rule.Pause, as after a third party's 429
 	ReasonFailedAuth Reason = "failed_auth"        // the address is over Config.FailedAuth
+
+	// ReasonLookupFailed is a refusal under limits that may not be the caller's, as
+	// their tier, their policy or their account could not be looked up.
+	ReasonLookupFailed Reason = "lookup_failed"
 
 	ReasonUnavailable Reason = "unavailable" // the store or a verifier is down
 	ReasonContended   Reason = "contended"   // the record, the auth throttle or this process was too busy to decide in time
@@ -33,7 +38,7 @@ const (
 
 var reasons = [...]Reason{
 	call.OverLimit: ReasonLimit, call.InFlight: ReasonInFlight, call.TooCostly: ReasonCost,
-	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted,
+	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted, call.Paused: ReasonPaused,
 	call.Unavailable: ReasonUnavailable, call.Contended: ReasonContended, call.Canceled: ReasonCanceled,
 }
 
@@ -56,6 +61,9 @@ type Decision struct {
 	Route string // the pattern whose quota this is, under PerRoute or Route
 	Tier  string // "" unless the rule has Tiers
 	Cost  int
+
+	Override     bool // the limits are the caller's own, from Tiers.Override or PerKey.Of
+	LookupFailed bool // the limits are the default's, or the key is an address, because a look-up failed
 
 	Allowed bool
 	Reason  Reason // why it was refused, or in shadow mode why it would have been
@@ -80,9 +88,17 @@ type Decision struct {
 	// the caller is unlimited, or the store did not answer.
 	Limits []Usage
 
+	// Overage is that of the soft limit with the longest period: all units past its count so far in that period.
+	Overage int
+
+	Boost        float64   // the factor from [Rule.Boost], or zero
+	BoostedUntil time.Time // zero without a boost
+	PausedUntil  time.Time // zero without a pause
+
 	Strikes      int
 	BannedUntil  time.Time // zero without a ban or block; in the year 9999 if permanent
 	DemotedUntil time.Time // likewise
+	BannedByHand bool      // the ban is from Rule.Ban, as no penalty of the policy explains it
 
 	charge *scope.Charge // nil if there is nothing to settle
 }
@@ -90,11 +106,14 @@ type Decision struct {
 // Usage is a caller's use of one limit.
 type Usage struct {
 	Limit     Limit
-	Capacity  int // the limit's count or burst, after any grant and demotion
+	Capacity  int // the limit's count, burst or cap, after any boost, grant and demotion
 	Used      int // may be above Capacity, after Settle or a lowered limit
 	Remaining int
 	Reset     time.Time // when quota next returns; for a calendar limit, when the period ends
 	Granted   int       // by [Rule.Grant], in this period
+
+	Included int // for a calendar limit, its count and any grant
+	Overage  int // for a soft limit, the units that are used beyond those
 }
 
 // Status returns the HTTP status for the decision: 200, 429 or 503.
@@ -120,28 +139,63 @@ func toInt(n int64) int { return int(min(n, math.MaxInt)) }
 // decisionAbout returns a decision that only says whom it is about.
 func decisionAbout(key *store.Key, policy *call.Policy) Decision {
 	name, _, shadow := strings.Cut(key.Rule, "~") // a shadow variant's record, or a trial's
-	return Decision{Rule: name, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Shadow: shadow}
+	return Decision{Rule: name, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Override: policy.Override, Shadow: shadow}
 }
 
 // newDecision spells out an outcome. That is done only if someone asks, to keep it off every request.
 func newDecision(m *call.Member, charge *scope.Charge) Decision {
 	d, s := decisionAbout(&m.Key, m.Policy), m.Standing()
-	d.Cost, d.Allowed, d.Reason, d.Degraded = toInt(m.Cost), !m.Refused() || d.Shadow, reasons[m.Reason], m.Degraded
-	d.Strikes, d.Waited, d.charge = s.Strikes, m.Waited(), charge
+	d.Cost, d.Allowed, d.Reason, d.Degraded = toInt(m.Cost), !m.Refused() || d.Shadow, reasonOf(m), m.Degraded
+	d.Strikes, d.Waited, d.LookupFailed, d.charge = s.Strikes, m.Waited(), m.LookupFailed, charge
 	if s.Ban > 0 {
-		d.BannedUntil = after(m, s.Ban)
+		d.BannedUntil, d.BannedByHand = after(m, s.Ban), m.BannedByHand()
+	}
+	if s.Pause > 0 {
+		d.PausedUntil = after(m, s.Pause)
+	}
+	if s.Boost > 0 {
+		d.Boost, d.BoostedUntil = s.Factor, after(m, s.Boost)
 	}
 	if s.Demotion > 0 {
 		d.DemotedUntil = after(m, s.Demotion)
 	}
-	for i := range m.Usage {
-		u := &m.Usage[i]
-		d.Limits = append(d.Limits, Usage{
-			Limit: limitOf(m.Limits()[i]), Capacity: toInt(u.Capacity), Used: toInt(u.Used), Remaining: toInt(m.Remaining(u)), Reset: after(m, u.Reset), Granted: toInt(u.Granted),
-		})
-	}
+	d.setUsage(m)
 	d.setFigures(figuresOf(m, m.Refused()))
 	return d
+}
+
+func (d *Decision) setUsage(m *call.Member) {
+	var longestSoft time.Duration
+	for i := range m.Usage {
+		l, u := m.Limit(i), &m.Usage[i]
+		usage := Usage{
+			Limit: Limit{l}, Capacity: toInt(u.Capacity), Used: toInt(u.Used), Remaining: toInt(m.Remaining(u)), Reset: after(m, u.Reset), Granted: toInt(u.Granted),
+		}
+		if l.Algorithm == store.Calendar {
+			usage.Included = toInt(l.Included() + u.Granted)
+		}
+		if l.Soft {
+			if usage.Overage = max(usage.Used-usage.Included, 0); l.Window > longestSoft {
+				d.Overage, longestSoft = usage.Overage, l.Window
+			}
+		}
+		d.Limits = append(d.Limits, usage)
+	}
+}
+
+// onlyMeters reports whether the decision has no rate that could refuse a request.
+func (d *Decision) onlyMeters() bool {
+	uncapped := func(u Usage) bool { return u.Limit.spec.Uncapped() }
+	refuses := func(u Usage) bool { return !uncapped(u) && u.Limit.spec.Algorithm != store.InFlight }
+	return slices.ContainsFunc(d.Limits, uncapped) && !slices.ContainsFunc(d.Limits, refuses)
+}
+
+// reasonOf does not blame a caller for going over limits that may not be theirs.
+func reasonOf(m *call.Member) Reason {
+	if m.LookupFailed && (m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly || m.Reason == call.Demoted) {
+		return ReasonLookupFailed
+	}
+	return reasons[m.Reason]
 }
 
 func (d *Decision) setFigures(f figures) {
@@ -157,11 +211,10 @@ func (r *Rule) decision(m *call.Member, charge *scope.Charge) Decision {
 
 // reason gives the auth throttle's limit a reason of its own.
 func (r *Rule) reason(m *call.Member) Reason {
-	reason := reasons[m.Reason]
-	if r.throttle != nil && (reason == ReasonLimit || reason == ReasonCost || reason == ReasonDemoted) {
+	if r.throttle != nil && (m.Reason == call.OverLimit || m.Reason == call.TooCostly || m.Reason == call.Demoted) {
 		return ReasonFailedAuth
 	}
-	return reason
+	return reasonOf(m)
 }
 
 // A GroupDecision is a group's answer to a request.
@@ -207,60 +260,3 @@ func AccountFrom(ctx context.Context) string { return scope.From(ctx).Account() 
 // The new context keeps ctx's values, deadline and account. The request gives up
 // any permit that it holds under [Limiter.FailedAuth].
 func Detach(ctx context.Context) context.Context { return scope.Detach(ctx) }
-
-// Settle replaces the decision's cost, which was an estimate, with the real one.
-//
-// A lower cost gives back the difference from this charge alone: nothing once
-// the charge has expired or the key was reset. A higher one charges the
-// difference now, even into debt, and later requests wait until that clears.
-//
-// Only the first Settle or Refund of a charge has any effect. It works after
-// ctx is cancelled, so a client cannot dodge its cost by leaving.
-//
-// In an outage under [OutageLocal], the change is written back with the rest of the
-// usage. An error means that the store failed, and also goes to the observer.
-// If it wraps [store.ErrNotApplied], the call can be tried again.
-func (d Decision) Settle(ctx context.Context, cost int) error {
-	if cost < 0 {
-		return fmt.Errorf("ratelimit: rule %q: cannot settle at a negative cost, %d", d.Rule, cost)
-	}
-	if d.charge == nil {
-		return nil
-	}
-	return inRule(d.Rule, d.charge.Settle(ctx, min(int64(cost), store.MaxCount)))
-}
-
-// Refund is Settle at no cost, as for a login that succeeded.
-func (d Decision) Refund(ctx context.Context) error { return d.Settle(ctx, 0) }
-
-// Release gives up the decision's permit. Its cost stays charged.
-// Without a permit, or a second time, it does nothing. A handler needs it only to
-// give up its permit early.
-//
-// If the store fails, the observer hears of it, and the release is tried again
-// in the background until the lease has ended.
-func (d Decision) Release() {
-	if d.charge != nil {
-		d.charge.Release(context.Background())
-	}
-}
-
-// Release is [Decision.Release] for each rule.
-func (d GroupDecision) Release() {
-	for _, rule := range d.Rules {
-		rule.Release()
-	}
-}
-
-// Lost returns a channel that is closed if the decision's permit is lost: its
-// lease ran out, as in a long pause or an outage, and others have filled the limit.
-// Under [OutageRefuse] it is also closed when the lease is about to run out unrenewed.
-// Work that must never be over the limit should stop then.
-//
-// Without a permit, the channel is nil.
-func (d Decision) Lost() <-chan struct{} {
-	if d.charge == nil || d.Shadow || d.charge.First.Permit == nil {
-		return nil
-	}
-	return d.charge.First.Permit.Lost
-}

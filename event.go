@@ -3,16 +3,8 @@ package ratelimit
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
-	"sync/atomic"
 	"time"
-
-	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // An EventKind says what an [Event] is about. Later releases may add kinds.
@@ -21,7 +13,7 @@ type EventKind string
 // The kinds of event.
 const (
 	// EventDecision is a request that a rule admitted or refused. For the
-	// gate, it is a failed credential or a refusal.
+	// auth throttle, it is a failed credential or a refusal.
 	EventDecision EventKind = "decision"
 	// EventPenalty is a new block, ban or demotion.
 	EventPenalty EventKind = "penalty"
@@ -37,8 +29,16 @@ const (
 	EventSettle EventKind = "settle"
 	// EventCharge is a call to [Rule.Charge].
 	EventCharge EventKind = "charge"
-	// EventGrant is a call to [Rule.Grant], whose units are the decision's Cost.
+	// EventGrant is a grant that was made or raised, by as many units as the decision's Cost.
 	EventGrant EventKind = "grant"
+	// EventRevoke is a grant that was lowered, by as many units as the decision's Cost.
+	EventRevoke EventKind = "revoke"
+	// EventBoost is a call to [Rule.Boost] or [Rule.EndBoost].
+	EventBoost EventKind = "boost"
+	// EventPause is a call to [Rule.Pause] or [Rule.Resume].
+	EventPause EventKind = "pause"
+	// EventThreshold is settled usage that has reached a share of a limit. See [Limit.Notify].
+	EventThreshold EventKind = "threshold"
 	// EventUnban is a call to [Rule.Unban].
 	EventUnban EventKind = "unban"
 	// EventReset is a call to [Rule.Reset]. The key's usage is zero after it.
@@ -53,17 +53,42 @@ const (
 type Event struct {
 	Kind EventKind
 
-	// Decision is whole for a decision, a penalty, a charge or a grant. Otherwise
-	// it says whom the event is about, in Rule, Key, Tier and Shadow.
+	// Decision is whole for a decision, a penalty, a charge, a threshold, and a change to
+	// a grant, a boost or a pause. Otherwise it says whom the event is about, in Rule, Key,
+	// Tier and Shadow. For a settlement that the store has answered, it has the usage too.
 	Decision Decision
 
 	// Units is by how much the event changed the key's usage, which is negative
-	// for a refund. Summed over all kinds of event, it is what the store has counted.
+	// for a refund. Summed over all events of a period, it is what the store has counted.
 	Units int
+
+	// Period is the one that the units belong to, under the policy's longest calendar
+	// limit. For a threshold, it is that of its own limit. It is zero without such a limit.
+	Period Period
+
+	// Lapsed is the units of a refund that came too late, as the charge's period had ended
+	// or its key had been reset. They count against nothing, so Units is then zero.
+	Lapsed int
+
+	// Threshold is the share that an [EventThreshold] is about, such as 0.8.
+	Threshold float64
 
 	Latency time.Duration // of the call to the store, or zero if there was none
 	Err     error         // what failed; for a degraded decision, why the store did not decide
+
+	related *[]Key // behind a pointer, so that few events pay for it
 }
+
+// Related returns the other keys of a refused request, such as the user's when their team's quota has refused it.
+func (e Event) Related() []Key {
+	if e.related == nil {
+		return nil
+	}
+	return slices.Clone(*e.related)
+}
+
+// A Period is a day, a week or a month of a calendar limit. Its times are in the limit's zone.
+type Period struct{ Start, End time.Time }
 
 type observer = func(context.Context, Event)
 
@@ -86,90 +111,4 @@ func (l *Limiter) observe(ctx context.Context, e Event) {
 			observe(ctx, e)
 		}
 	}
-}
-
-// report sends out a decision, and any penalty in it. It does nothing if m is nil.
-func (r *Rule) report(ctx context.Context, m *call.Member, charge *scope.Charge) {
-	if m == nil {
-		return
-	}
-	if r.limiter.observed() {
-		r.limiter.observe(ctx, Event{Kind: EventDecision, Decision: r.decision(m, charge), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()})
-	}
-	if m.Penalized {
-		r.reportPenalty(ctx, m)
-	}
-	r.report(ctx, m.Trial, nil)
-}
-
-func (r *Rule) reportCall(ctx context.Context, kind EventKind, m *call.Member) {
-	for ; m != nil; m = m.Trial {
-		r.limiter.observe(ctx, Event{Kind: kind, Decision: r.decision(m, nil), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()})
-	}
-}
-
-func (l *Limiter) reportLeaseLost(ctx context.Context, key *store.Key, policy *call.Policy) {
-	d := decisionAbout(key, policy)
-	l.observe(ctx, Event{Kind: EventLeaseLost, Decision: d})
-	if !d.Shadow {
-		l.warn(d.Rule, "a request has lost its permit, and goes on without one", nil)
-	}
-}
-
-func (l *Limiter) reportSettlement(ctx context.Context, charge *call.Member, units int64) {
-	d := decisionAbout(&charge.Key, charge.Policy)
-	d.Cost, d.Degraded = toInt(charge.Units()+units), charge.Degraded
-	l.observe(ctx, Event{Kind: EventSettle, Decision: d, Units: toInt(units)})
-}
-
-func (r *Rule) reportPenalty(ctx context.Context, m *call.Member) {
-	d := r.decision(m, nil)
-	r.limiter.observe(ctx, Event{Kind: EventPenalty, Decision: d, Latency: m.Latency})
-	if d.Shadow {
-		return
-	}
-	until := d.BannedUntil
-	if until.IsZero() {
-		until = d.DemotedUntil
-	}
-	r.limiter.logger().WarnContext(ctx, "ratelimit: penalty imposed", "rule", r.name, "key", fmt.Sprintf("%.256s", d.Key),
-		"penalty", string(d.Reason), "until", until, "strikes", d.Strikes)
-}
-
-func (l *Limiter) reportTrouble(ctx context.Context, m *call.Member, err error) {
-	d := decisionAbout(&m.Key, m.Policy)
-	l.observe(ctx, Event{Kind: EventStoreError, Decision: d, Latency: m.Latency, Err: err})
-	// An outage has its own two lines in the log.
-	if m.Answered() || !fault.Outage(err) || errors.Is(err, fault.ErrMisconfigured) {
-		l.warn(d.Rule, "the store has trouble with a record", err)
-	}
-}
-
-// lookupFailed reports err. It logs the warning instead of err, if there is one.
-func (r *Rule) lookupFailed(ctx context.Context, key Key, err error, warning string) {
-	if call.Cancelled(ctx) != nil {
-		return
-	}
-	r.limiter.observe(ctx, Event{Kind: EventLookupError, Decision: Decision{Rule: r.name, Key: key, Shadow: r.shadow}, Err: err})
-	if warning != "" {
-		r.warn(warning, nil)
-	} else {
-		r.warn("using the default policy, unless the caller's own is cached", err)
-	}
-}
-
-func (r *Rule) warn(message string, err error) { r.limiter.warn(r.name, message, err) }
-
-// warn logs a message at most once a minute for each rule.
-func (l *Limiter) warn(rule, message string, err error) {
-	found, _ := l.warned.LoadOrStore([2]string{rule, message}, new(atomic.Int64))
-	next := found.(*atomic.Int64)
-	if now, due := time.Now().Unix(), next.Load(); now < due || !next.CompareAndSwap(due, now+60) {
-		return
-	}
-	logger := l.logger().With("rule", rule)
-	if err != nil {
-		logger = logger.With("error", err)
-	}
-	logger.Warn("ratelimit: " + message)
 }

@@ -44,6 +44,21 @@ func All(rules ...*Rule) *Group {
 	return newGroup(rules[0].limiter, slices.Clone(rules)...)
 }
 
+// Costs returns the group with other costs, one for each rule in order, as by [Rule.Cost].
+// It is cheap enough to use for each call. A cost below 1 counts as 1.
+//
+//	d, err := limits.Costs(1, tokens).Take(ctx, user, user)
+//
+// Costs panics unless there are as many as the group has rules.
+func (g *Group) Costs(costs ...int) *Group {
+	must(len(costs) == len(g.rules), "Costs: a group of %d rules got %d costs", len(g.rules), len(costs))
+	rules := make([]*Rule, len(costs))
+	for i, cost := range costs {
+		rules[i] = g.rules[i].Cost(max(cost, 1))
+	}
+	return newGroup(g.limiter, rules...)
+}
+
 // A ruleSet has a bit for each of a group's rules.
 type ruleSet uint8
 

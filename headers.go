@@ -61,6 +61,7 @@ type figures struct {
 	limit, remaining int64
 	reset            time.Time
 	retryAfter       time.Duration
+	uncapped         bool // the limit refuses nothing, so it has no figures to pace oneself by
 }
 
 // figuresOf describes the limit with the least left, or for a refusal the one with the longest wait.
@@ -72,11 +73,11 @@ func figuresOf(m *call.Member, refused bool) (f figures) {
 	if u == nil {
 		return f
 	}
-	f.limit, f.remaining = u.Capacity, m.Remaining(u)
+	f.limit, f.remaining, f.uncapped = u.Capacity, m.Remaining(u), m.Uncapped(u)
 	if refused && f.retryAfter != Forever {
 		f.reset = after(m, f.retryAfter)
 	} else {
-		f.reset = after(m, max(u.Reset, m.Standing().Ban))
+		f.reset = after(m, max(u.Reset, m.Barred()))
 	}
 	return f
 }
@@ -86,7 +87,7 @@ type headerText [3]string
 
 // showQuota sets the X-RateLimit headers of a request that has been admitted.
 func showQuota(h http.Header, text *headerText, tightest *scope.Charge) {
-	if f := figuresOf(tightest.Member(), false); !tightest.NoHeaders && !f.reset.IsZero() {
+	if f := figuresOf(tightest.Member(), false); !tightest.NoHeaders && !f.reset.IsZero() && !f.uncapped {
 		setXRateLimit(h, text, &f)
 	}
 }
@@ -104,7 +105,7 @@ func (l *Limiter) showRefusal(h http.Header, text *headerText, r *refusal) {
 
 // showOwnResponse sets the rate-limit headers of a response that the limiter writes itself.
 func (l *Limiter) showOwnResponse(h http.Header, text *headerText, f figures, m *call.Member) {
-	if f.reset.IsZero() || l.config.Headers.NoXRateLimit {
+	if f.reset.IsZero() || f.uncapped || l.config.Headers.NoXRateLimit {
 		delete(h, headerLimit)
 		delete(h, headerRemaining)
 		delete(h, headerReset)
@@ -190,7 +191,7 @@ func (r *Rule) HeaderSuffix(suffix string) *Rule {
 	}
 	exposed := names[0] + ", " + names[1] + ", " + names[2]
 	return r.HeaderFunc(func(h http.Header, d Decision) {
-		if d.Reset.IsZero() {
+		if d.Reset.IsZero() || d.onlyMeters() {
 			return
 		}
 		for i, value := range [...]int64{int64(d.Limit), int64(d.Remaining), unixCeil(d.Reset)} {
@@ -249,7 +250,10 @@ func setIETF(h http.Header, m *call.Member) {
 	var policies, states []string
 	refused := m.Refused()
 	for i := range m.Usage {
-		u, l := &m.Usage[i], limitOf(m.Limits()[i])
+		u, l := &m.Usage[i], Limit{m.Limit(i)}
+		if l.spec.Uncapped() {
+			continue
+		}
 		name := `"` + policyName(m.Key.Rule, l, len(m.Usage)) + `"`
 
 		policy := name + ";q=" + fieldInteger(u.Capacity)
@@ -263,7 +267,7 @@ func setIETF(h http.Header, m *call.Member) {
 		// A refusal lists only what refused it, so no t is later than Retry-After.
 		wait := u.Reset
 		if refused {
-			if wait = max(m.WaitFor(u), m.Standing().Ban); wait == 0 {
+			if wait = max(m.WaitFor(u), m.Barred()); wait == 0 {
 				continue
 			}
 		}

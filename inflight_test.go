@@ -144,6 +144,7 @@ func TestPermitIsReleasedUnderAPolicyWithoutTheLimit(t *testing.T) {
 		d := tryPermit(t, rule)
 		require.NoError(t, rule.SetPolicy(ratelimit.Unlimited()))
 		time.Sleep(10 * lease)
+		synctest.Wait() // for the renewal that is due at this very moment
 		require.NoError(t, rule.SetPolicy(inFlight(1)))
 		assert.False(t, tryPermit(t, rule).Allowed)
 		require.NoError(t, rule.SetPolicy(perMinute(5)))

@@ -136,8 +136,8 @@ func TestAnAccountStrikesAfterAnotherVerifierFailed(t *testing.T) {
 	broken := ratelimit.ByAPIKey("X-API-Key", func(context.Context, string) (string, bool, error) { return "", false, errDown })
 	policy := perMinute(1).Penalize(time.Minute, ratelimit.Penalty{Strikes: 1, Duration: time.Hour})
 	for want, next := range map[ratelimit.Reason]ratelimit.KeySource{
-		ratelimit.ReasonBlocked: ratelimit.ByBasicAuth(new(accounts).forPassword),
-		ratelimit.ReasonLimit:   ratelimit.ByIP(), // which may be a stand-in for the account
+		ratelimit.ReasonBlocked:      ratelimit.ByBasicAuth(new(accounts).forPassword),
+		ratelimit.ReasonLookupFailed: ratelimit.ByIP(), // which may be a stand-in for the account
 	} {
 		h := newRig(ratelimit.Config{}).Rule("api", ratelimit.FirstOf(broken, next), policy).Handler(okHandler)
 		tally(h, 50, apiKey("k"), basic("alice", "right"))

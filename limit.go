@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"fmt"
+	"math"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/limit"
@@ -48,8 +49,8 @@ func (l Limit) Fixed() Limit { return Limit{l.spec.As(store.Fixed, 0)} }
 // the Unix epoch: PerDay(n).Aligned() resets at midnight UTC.
 func (l Limit) Aligned() Limit { return Limit{l.spec.As(store.Aligned, 0)} }
 
-// Count returns the units per window.
-func (l Limit) Count() int { return int(l.spec.Count) }
+// Count returns the units per window. For a soft limit, those are the ones before any overage.
+func (l Limit) Count() int { return int(l.spec.Included()) }
 
 // Window returns the length of the window. For a calendar day, week or month, whose
 // length varies, it returns 1, 7 or 31 days. For [InFlight], it returns the lease.
@@ -63,7 +64,8 @@ func PerMonth(count int) Limit { return Limit{limit.PerMonth(count)} }
 // the months of a time zone, and resets whole. The limit is one from [PerDay],
 // [PerWeek] or [PerMonth], and the zone is [time.UTC] or one from [time.LoadLocation].
 //
-// A new count keeps a caller's usage. A new zone starts a new period.
+// A new count keeps a caller's usage. A new zone starts a new period, unless that would
+// end at the same moment, as it does under another name for the same zone.
 func (l Limit) In(zone *time.Location) Limit { return Limit{l.spec.In(zone)} }
 
 // From returns a monthly limit whose periods start on the day of the month, and
@@ -72,6 +74,32 @@ func (l Limit) In(zone *time.Location) Limit { return Limit{l.spec.In(zone)} }
 //
 // An anchor with another day or time starts a new period.
 func (l Limit) From(anchor time.Time) Limit { return Limit{l.spec.From(anchor)} }
+
+// NoCap is the cap of a soft limit that refuses nothing.
+const NoCap = math.MaxInt
+
+// Soft returns a calendar limit that goes on admitting past its count, until the
+// period's usage reaches hardCap. What is past the count is [Usage.Overage].
+//
+//	PerMonth(100_000).Soft(150_000) // up to 50,000 of overage
+//	PerMonth(0).Soft(NoCap)         // counts everything, and refuses nothing
+//
+// The headers show the cap, since that is where requests are refused. A grant raises
+// both the count and the cap. A boost or a demotion changes only the cap.
+func (l Limit) Soft(hardCap int) Limit {
+	if hardCap == NoCap {
+		return Limit{l.spec.SoftUpTo(limit.NoCap)}
+	}
+	return Limit{l.spec.SoftUpTo(int64(hardCap))}
+}
+
+// Notify returns a calendar limit with up to eight thresholds, such as 0.8 and 1.
+// When a key's settled usage reaches that share of the count and any grant, one
+// instance raises an [EventThreshold], once in the period. A grant or a larger plan
+// that brings usage back under a threshold arms it again.
+//
+// A share may be above 1 for a soft limit. The policy can have only seven limits in all.
+func (l Limit) Notify(shares ...float64) Limit { return Limit{l.spec.Notify(shares...)} }
 
 // InFlight returns a limit of count requests at once, up to 20,000, over all
 // instances. A request holds one permit, whatever its cost, until its handler has
@@ -95,7 +123,8 @@ func limitOf(l store.Limit) Limit { return Limit{limit.Limit{Limit: l}} }
 // s, m, h, d and w, or their names. "burst 50", "fixed" or "aligned" may follow.
 //
 // A calendar limit is "10000/month", "300/d in America/Los_Angeles" or
-// "500/month in Asia/Tokyo from day 15". A limit on requests at once is "5 in flight",
+// "500/month in Asia/Tokyo from day 15". It may end with "soft" or "soft to 15000",
+// and with thresholds, as in "notify 80% 100%". A limit on requests at once is "5 in flight",
 // or "5 in flight lease 10s".
 //
 // It also reads ulule/limiter's "1000-H", and a fraction such as "0.5/s", which

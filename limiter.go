@@ -179,7 +179,7 @@ func (l *Limiter) newStack(s store.Store) *stack.Stack {
 	return stack.New(stack.Config{
 		Store: s, Timeout: l.config.Timeout, CacheFor: l.config.RefusalCache, Now: l.clock(), Logger: l.logger,
 		MaxWaiters: l.config.MaxWaiters, MaxWaitersPerKey: l.config.MaxWaitersPerKey,
-		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost,
+		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost, OnThreshold: l.reportThreshold,
 	})
 }
 
@@ -209,13 +209,19 @@ func must(ok bool, format string, args ...any) {
 type Node struct {
 	Name      string
 	DownSince time.Time // zero unless it is in an outage
+	Err       error     // why it has just failed [Limiter.ProbeNodes]; an outage starts only after three failures
 }
 
-// Nodes returns the store's servers in the order of their names. It does no I/O.
-func (l *Limiter) Nodes() []Node {
-	var nodes []Node
-	for name, downSince := range l.stack.Nodes() {
-		nodes = append(nodes, Node{name, downSince})
+// Nodes returns the store's servers in the order of their names. It does no I/O,
+// so an instance that gets no requests does not notice that one has failed.
+func (l *Limiter) Nodes() []Node { return sortedNodes(l.stack.Nodes()) }
+
+// ProbeNodes is Nodes after a small write to each, as for a health check. It takes up to [Config.Timeout].
+func (l *Limiter) ProbeNodes(ctx context.Context) []Node { return sortedNodes(l.stack.Probe(ctx)) }
+
+func sortedNodes(found []*stack.Node) (nodes []Node) {
+	for _, n := range found {
+		nodes = append(nodes, Node{n.Name, n.DownSince, n.Err})
 	}
 	slices.SortFunc(nodes, func(a, b Node) int { return strings.Compare(a.Name, b.Name) })
 	return nodes

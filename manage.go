@@ -3,87 +3,151 @@ package ratelimit
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Grant adds units to each of key's calendar limits, until its period ends.
+// Boost multiplies key's limits under this rule for the given time, in place of any boost
+// that it has. The factor is above 1 and up to 1,000, and counts round up. The boost is in the
+// key's record, so other instances follow within [Config.RefusalCache]. It fails as [Rule.Ban] does.
 //
-// It fails, and changes nothing, if units is below 1, if key's policy cannot be
-// looked up, or if that has no calendar limit. After an error from the store, the
-// grant may have been made: look at [Usage.Granted] before you try again.
-func (r *Rule) Grant(ctx context.Context, key Key, units int) error {
-	if err := checkUnits("grant", units); err != nil {
-		return inRule(r.name, err)
+// Usage stays when it ends, so a caller who is over the plain limit then has to wait.
+func (r *Rule) Boost(ctx context.Context, key Key, factor float64, duration time.Duration) error {
+	duration, mistake := wholeMilliseconds("boost's duration", duration)
+	if !(factor <= store.MaxFactor) || algo.Thousandths(max(factor, 0)) <= algo.Unboosted {
+		mistake = fmt.Errorf("the boost's factor is %v, and must be from 1.001 to %d", factor, store.MaxFactor)
 	}
-	record, err := r.recordOf(key)
+	return r.adjust(ctx, key, EventBoost, &call.Call{Op: store.Boost, Factor: algo.Factor(algo.Thousandths(factor)), Duration: duration}, mistake)
+}
+
+// EndBoost ends key's boost, if it has one.
+func (r *Rule) EndBoost(ctx context.Context, key Key) error {
+	return r.adjust(ctx, key, EventBoost, &call.Call{Op: store.Boost}, nil)
+}
+
+// MaxPause is the longest that [Rule.Pause] takes.
+const MaxPause = 24 * time.Hour
+
+// Pause refuses key under this rule for the given time, on every instance, as when a third
+// party has answered 429. Unlike a ban, it is a refusal that [Rule.Wait] and [Rule.Delay]
+// wait out. A bucket does not fill meanwhile, so requests resume at its rate. Pause never
+// shortens a pause, and does nothing to a caller who is unlimited.
+//
+// After an error from the store, the pause still holds on this instance, which tells the store once it can.
+func (r *Rule) Pause(ctx context.Context, key Key, duration time.Duration) error {
+	duration, mistake := wholeMilliseconds("pause", duration)
+	if duration > MaxPause {
+		mistake = fmt.Errorf("the pause is %v, and must be at most %v", duration, MaxPause)
+	}
+	return r.adjust(ctx, key, EventPause, &call.Call{Op: store.Pause, Duration: duration}, mistake)
+}
+
+// Resume ends key's pause, if it has one. Requests that are waiting on other
+// instances follow within a minute. It fails as [Rule.Ban] does.
+func (r *Rule) Resume(ctx context.Context, key Key) error {
+	return r.adjust(ctx, key, EventPause, &call.Call{Op: store.Pause}, nil)
+}
+
+// adjust begins or ends a boost or a pause.
+func (r *Rule) adjust(ctx context.Context, key Key, kind EventKind, c *call.Call, mistake error) error {
+	m, err := r.subject(ctx, key, mistake)
 	if err != nil {
 		return err
 	}
-	m := new(call.Member)
-	switch r.describe(m, &record, r.choose(ctx, key), units); {
-	case m.LookupFailed:
-		return inRule(r.name, fmt.Errorf("cannot grant units to %.100q, whose policy could not be looked up", key))
-	case !slices.ContainsFunc(m.Policy.Limits, func(l store.Limit) bool { return l.Algorithm == store.Calendar }):
-		return inRule(r.name, fmt.Errorf("cannot grant units to %.100q, whose policy has no calendar limit such as PerMonth", key))
+	if err = r.change(ctx, c, m); err == nil {
+		r.reportCall(ctx, kind, m)
 	}
-	if err = call.Do(ctx, r.limiter.stack, store.Grant, nil, m); err == nil {
-		r.reportCall(ctx, EventGrant, m)
-	}
-	return inRule(r.name, err)
+	return err
 }
 
-func checkUnits(what string, units int) error {
-	if units < 1 || int64(units) > store.MaxCount {
-		return fmt.Errorf("the %s is %d, and must be from 1 to 10^15", what, units)
-	}
-	return nil
-}
-
-// Ban refuses key under this rule for the given time, or Forever. It never
-// shortens a ban. An error means that the store may not have it.
-func (r *Rule) Ban(ctx context.Context, key Key, duration time.Duration) error {
+// Ban refuses key under this rule for the given time, or Forever. It never shortens a ban.
+//
+// If the error wraps [store.ErrNotApplied], nothing has changed. After any other, the
+// store may or may not have the change, and it is safe to try again.
+func (r *Rule) Ban(ctx context.Context, key Key, duration time.Duration) (err error) {
 	if duration != Forever {
-		// Rounding up lets the duration come from time.Until.
-		if duration > time.Millisecond && duration < store.MaxDuration {
-			duration = (duration + time.Millisecond - 1).Truncate(time.Millisecond)
-		}
-		if err := limit.CheckDuration("ban's duration", duration); err != nil {
-			return inRule(r.name, err)
+		if duration, err = wholeMilliseconds("ban's duration", duration); err != nil {
+			return r.notApplied(err)
 		}
 	}
-	return r.amend(ctx, key, store.Ban, duration)
+	m, err := r.amend(ctx, key, &call.Call{Op: store.Ban, Duration: duration})
+	if err == nil && m.Penalized {
+		m.Reason = call.Banned
+		d := r.decision(m, nil)
+		d.BannedByHand = true
+		r.reportPenalty(ctx, d, m.Latency)
+	}
+	return err
+}
+
+// wholeMilliseconds checks a duration. It rounds up, so that one can come from time.Until.
+func wholeMilliseconds(what string, d time.Duration) (time.Duration, error) {
+	if d > time.Millisecond && d < store.MaxDuration {
+		d = (d + time.Millisecond - 1).Truncate(time.Millisecond)
+	}
+	return d, limit.CheckDuration(what, d)
 }
 
 // Unban ends key's ban, block, demotion and strikes. Its usage stays.
-// Other instances follow within [Config.RefusalCache].
-func (r *Rule) Unban(ctx context.Context, key Key) error { return r.amend(ctx, key, store.Unban, 0) }
+// Other instances follow within [Config.RefusalCache]. It fails as [Rule.Ban] does.
+func (r *Rule) Unban(ctx context.Context, key Key) error {
+	m, err := r.amend(ctx, key, &call.Call{Op: store.Unban})
+	if err == nil {
+		r.reportCall(ctx, EventUnban, m)
+	}
+	return err
+}
 
-// Reset is Unban, and also gives key its whole quota back. It ends any grant too.
-func (r *Rule) Reset(ctx context.Context, key Key) error { return r.amend(ctx, key, store.Reset, 0) }
-
-func (r *Rule) amend(ctx context.Context, key Key, op store.Op, duration time.Duration) error {
-	record, err := r.recordOf(key)
+// Reset is Unban, and also gives key its whole quota back. It ends any grant too, but no boost or pause.
+func (r *Rule) Reset(ctx context.Context, key Key) error {
+	m, err := r.amend(ctx, key, &call.Call{Op: store.Reset})
 	if err != nil {
 		return err
 	}
-	if r.throttle != nil && op == store.Reset {
+	if r.throttle != nil {
 		r.throttle.ForgetRepeats(key.id)
 	}
+	r.reportCall(ctx, EventReset, m)
+	return nil
+}
+
+// amend makes a change that needs no policy.
+func (r *Rule) amend(ctx context.Context, key Key, c *call.Call) (*call.Member, error) {
+	record, err := r.recordOf(key)
+	if err != nil {
+		return nil, fault.NotApplied(err)
+	}
 	m := &call.Member{Key: record, Policy: new(call.Policy)}
-	switch err = r.limiter.stack.Do(ctx, &call.Call{Op: op, Members: []*call.Member{m}, Duration: duration}); {
-	case err != nil:
-	case m.Penalized:
-		m.Reason = call.Banned
-		r.reportPenalty(ctx, m)
-	case op == store.Unban:
-		r.reportCall(ctx, EventUnban, m)
-	case op == store.Reset:
-		r.reportCall(ctx, EventReset, m)
+	return m, r.change(ctx, c, m)
+}
+
+// subject returns the member for a change under key's policy, unless the call has a mistake.
+func (r *Rule) subject(ctx context.Context, key Key, mistake error) (*call.Member, error) {
+	if mistake != nil {
+		return nil, r.notApplied(mistake)
+	}
+	record, err := r.recordOf(key)
+	if err != nil {
+		return nil, fault.NotApplied(err)
+	}
+	m := new(call.Member)
+	r.describe(m, &record, r.choose(ctx, key), 1)
+	return m, nil
+}
+
+// change sends an operator's call. Its error says so if the store has certainly not made the change.
+func (r *Rule) change(ctx context.Context, c *call.Call, m *call.Member) error {
+	c.Members = []*call.Member{m}
+	err := r.limiter.stack.Do(ctx, c)
+	if !fault.MayHaveApplied(err) {
+		return r.notApplied(err)
 	}
 	return inRule(r.name, err)
 }
+
+func (r *Rule) notApplied(err error) error { return inRule(r.name, fault.NotApplied(err)) }

@@ -89,7 +89,7 @@ func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.Ser
 	for i, r := range g.rules {
 		if use := v.entry.Use(i); r.shadow && applies.has(i) {
 			v.entry.Take(use)
-			r.report(&v.entry, use.Asked(), use.Charge())
+			r.report(&v.entry, use.Asked(), use.Charge(), nil)
 		}
 	}
 	return nil
@@ -100,6 +100,7 @@ func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, r
 	key, m := r.storeKey(who.key, r.routeOf(c.request, router)), &use.Own.First
 	r.describe(m, &key, r.chooseInScope(c.entry, &key), r.costFor(c.request)) // tiers.go
 	m.LookupFailed, m.NeedsPermit, m.Outage = m.LookupFailed || who.unsure, true, r.outageFor(c)
+	m.Provisional = m.Policy.Billing != nil
 	if c.visit.group.delays { // It may have to wait for another rule, even without a Delay of its own.
 		m.Patience = r.patience(c.entry, who.key, r.delay, who.unsure)
 	}
@@ -123,7 +124,7 @@ func (g *Group) answer(v *Visit, h http.Header) *refusal {
 		}
 		// A rule that had room for a request that another refused has decided nothing.
 		if last = use.Charge().Member(); longest == nil || last.Refused() {
-			r.report(&v.entry, use.Asked(), use.Charge())
+			r.report(&v.entry, use.Asked(), use.Charge(), nil)
 			g.limiter.setOptional(h, last)
 		}
 		r.showOwnHeaders(h, last)

@@ -27,6 +27,7 @@ func OutagePerIP(limits ...Limit) OutageMode {
 	p := Allow(limits...)
 	must(p.check() == nil, "OutagePerIP: %v", p.check())
 	must(algo.InFlightAmong(p.p.Limits) < 0, "OutagePerIP takes rates, and no limit in flight")
+	must(p.p.Billing == nil, "OutagePerIP counts addresses, so its limits can be neither soft nor have thresholds")
 	return OutageMode{call.OutageMode{Kind: call.ByAddress, Limits: p.p.Limits}}
 }
 

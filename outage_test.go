@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -359,13 +360,23 @@ func TestInnerCostIsTheTotalInAnOutage(t *testing.T) {
 	})
 }
 
-func TestResetClearsTheLocalCount(t *testing.T) {
+func TestAChangeThatFailsChangesNothing(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		a := newSharedRule(ratelimit.Config{}, perMinute(2))
-		a.cut()
-		require.Equal(t, 2, tally(a, 3, as("alice"))[200])
-		require.ErrorIs(t, a.Reset(t.Context(), alice), errDown)
-		assert.Equal(t, 2, tally(a, 3, as("alice"))[200])
+		in := instances(1, ratelimit.Config{}, perMinute(2))[0]
+		bob := ratelimit.AccountKey("bob")
+		require.NoError(t, in.rule.Ban(t.Context(), bob, time.Hour))
+		h := in.rule.Handler(okHandler)
+		in.link.fail(fault.NotApplied(errDown))
+		require.Equal(t, 2, tally(h, 3, as("alice"))[200])
+
+		require.ErrorIs(t, in.rule.Reset(t.Context(), alice), store.ErrNotApplied)
+		require.ErrorIs(t, in.rule.Unban(t.Context(), bob), store.ErrNotApplied)
+		assert.Equal(t, []int{429, 429}, each(h, as("alice"), as("bob")))
+
+		in.link.fail(nil)
+		require.NoError(t, in.rule.Reset(t.Context(), alice))
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, []int{0}, used(t, in.rule, alice), "usage from the outage does not follow the reset")
 	})
 }
 

@@ -65,7 +65,13 @@ func Allow(limits ...Limit) Policy {
 				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v have the same window", limitOf(other), l))
 			}
 		}
-		p.Limits = append(p.Limits, l.spec.Limit)
+		p.Limits, p.Billing = append(p.Limits, l.spec.Limit), append(p.Billing, l.spec.Billing)
+	}
+	if !slices.ContainsFunc(p.Billing, func(b limit.Billing) bool { return b != limit.Billing{} }) {
+		p.Billing = nil
+	}
+	if p.Notifies() && len(limits) == store.MaxLimits { // Estimates are counted under one more.
+		p.err = cmp.Or(p.err, fmt.Errorf("the policy has %d limits, and with a threshold the most is %d", len(limits), store.MaxLimits-1))
 	}
 	return Policy{p}
 }
@@ -94,7 +100,7 @@ func (p Policy) Penalize(period time.Duration, penalties ...Penalty) Policy {
 	if p.p == nil {
 		return p
 	}
-	q := &policy{Policy: call.Policy{Limits: p.p.Limits, Period: period, Trial: p.p.Trial}}
+	q := &policy{Policy: call.Policy{Limits: p.p.Limits, Billing: p.p.Billing, Period: period, Trial: p.p.Trial}}
 	for _, penalty := range penalties {
 		q.Penalties = append(q.Penalties, store.Penalty(penalty))
 	}

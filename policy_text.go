@@ -55,8 +55,8 @@ func (p Policy) String() string {
 		return limit.Unlimited
 	}
 	var limits, penalties []string
-	for _, l := range p.p.Limits {
-		limits = append(limits, limitOf(l).String())
+	for i := range p.p.Limits {
+		limits = append(limits, p.p.Limit(i).String())
 	}
 	text := strings.Join(limits, "; ")
 	if !p.hasPenalties() {

@@ -18,23 +18,40 @@ type quotaBody struct {
 	Limits       []quotaLimit `json:"limits"`
 	Reason       Reason       `json:"reason,omitempty"`
 	RetryAfter   *int64       `json:"retry_after,omitempty"`
+	Overage      int          `json:"overage,omitempty"`
+	Boost        float64      `json:"boost,omitempty"`
+	BoostedUntil int64        `json:"boosted_until,omitempty"`
+	PausedUntil  int64        `json:"paused_until,omitempty"`
 	Strikes      int          `json:"strikes,omitempty"`
 	BannedUntil  int64        `json:"banned_until,omitempty"`
 	DemotedUntil int64        `json:"demoted_until,omitempty"`
 	Degraded     bool         `json:"degraded,omitempty"`
+	LookupFailed bool         `json:"lookup_failed,omitempty"`
 }
 
+// A quotaCount has only the reset for a soft limit without a cap.
 type quotaCount struct {
-	Limit     int   `json:"limit"`
-	Remaining int   `json:"remaining"`
+	Limit     *int  `json:"limit,omitempty"`
+	Remaining *int  `json:"remaining,omitempty"`
 	Reset     int64 `json:"reset"`
 }
 
+func newQuotaCount(limit, remaining int, reset time.Time, uncapped bool) *quotaCount {
+	if uncapped {
+		return &quotaCount{Reset: unixOrZero(reset)}
+	}
+	return &quotaCount{&limit, &remaining, unixOrZero(reset)}
+}
+
+func unixOrZero(t time.Time) int64 { return max(unixCeil(t), 0) }
+
 type quotaLimit struct {
-	Rate    Limit `json:"rate"`
-	Used    int   `json:"used"`
-	Granted int   `json:"granted,omitempty"`
-	quotaCount
+	Rate     Limit `json:"rate"`
+	Used     int   `json:"used"`
+	Granted  int   `json:"granted,omitempty"`
+	Included *int  `json:"included,omitempty"` // these two for a soft limit
+	Overage  *int  `json:"overage,omitempty"`
+	*quotaCount
 }
 
 // QuotaHandler returns a handler that shows callers their own quota as JSON,
@@ -122,17 +139,21 @@ func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _
 }
 
 func newQuotaBody(d *Decision) quotaBody {
-	unix := func(t time.Time) int64 { return max(unixCeil(t), 0) }
 	body := quotaBody{
 		Rule: d.Rule, Tier: d.Tier, Unlimited: len(d.Limits) == 0, Limits: []quotaLimit{},
-		Reason: d.Reason, RetryAfter: d.retrySeconds(), Strikes: d.Strikes,
-		BannedUntil: unix(d.BannedUntil), DemotedUntil: unix(d.DemotedUntil), Degraded: d.Degraded,
+		Reason: d.Reason, RetryAfter: d.retrySeconds(), Overage: d.Overage, Boost: d.Boost, BoostedUntil: unixOrZero(d.BoostedUntil),
+		Strikes: d.Strikes, BannedUntil: unixOrZero(d.BannedUntil), DemotedUntil: unixOrZero(d.DemotedUntil),
+		PausedUntil: unixOrZero(d.PausedUntil), Degraded: d.Degraded, LookupFailed: d.LookupFailed,
 	}
 	if !body.Unlimited {
-		body.quotaCount = &quotaCount{d.Limit, d.Remaining, unix(d.Reset)}
+		body.quotaCount = newQuotaCount(d.Limit, d.Remaining, d.Reset, d.onlyMeters())
 	}
 	for _, u := range d.Limits {
-		body.Limits = append(body.Limits, quotaLimit{u.Limit, u.Used, u.Granted, quotaCount{u.Capacity, u.Remaining, unix(u.Reset)}})
+		l := quotaLimit{Rate: u.Limit, Used: u.Used, Granted: u.Granted, quotaCount: newQuotaCount(u.Capacity, u.Remaining, u.Reset, u.Limit.spec.Uncapped())}
+		if u.Limit.spec.Soft {
+			l.Included, l.Overage = &u.Included, &u.Overage
+		}
+		body.Limits = append(body.Limits, l)
 	}
 	return body
 }

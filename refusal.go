@@ -39,16 +39,18 @@ func (r *refusal) decision() Decision {
 
 // sentences explain each reason to the client. None needs escaping in JSON.
 var sentences = map[Reason]string{
-	ReasonLimit:       "Too many requests.",
-	ReasonInFlight:    "Too many requests at once.",
-	ReasonCost:        "This request costs more than the limit allows.",
-	ReasonBlocked:     "Blocked for going over the limit.",
-	ReasonBanned:      "Banned from making these requests.",
-	ReasonDemoted:     "Too many requests, under a limit that was lowered as a penalty.",
-	ReasonFailedAuth:  "Too many failed credentials from this address.",
-	ReasonUnavailable: "The service cannot check this request now.",
-	ReasonContended:   "The service is too busy to check this request now.",
-	ReasonCanceled:    "The request ended before it was checked.",
+	ReasonLimit:        "Too many requests.",
+	ReasonInFlight:     "Too many requests at once.",
+	ReasonCost:         "This request costs more than the limit allows.",
+	ReasonBlocked:      "Blocked for going over the limit.",
+	ReasonBanned:       "Banned from making these requests.",
+	ReasonDemoted:      "Too many requests, under a limit that was lowered as a penalty.",
+	ReasonPaused:       "These requests are paused for now.",
+	ReasonFailedAuth:   "Too many failed credentials from this address.",
+	ReasonLookupFailed: "The service cannot look up your limits just now. Try again shortly.",
+	ReasonUnavailable:  "The service cannot check this request now.",
+	ReasonContended:    "The service is too busy to check this request now.",
+	ReasonCanceled:     "The request ended before it was checked.",
 }
 
 const maxBody = 160
@@ -92,13 +94,16 @@ func (d Decision) retrySeconds() *int64 {
 func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 	kind, title := "quota-exceeded", "Quota exceeded"
 	switch {
-	case d.Reason.undecided():
+	case d.Reason.undecided() || d.Reason == ReasonLookupFailed:
 		kind, title = "temporary-reduced-capacity", "Temporarily reduced capacity"
 	case d.Reason == ReasonBlocked || d.Reason == ReasonBanned || d.Reason == ReasonFailedAuth:
 		kind, title = "abnormal-usage-detected", "Abnormal usage detected"
 	}
 	var violated []string
 	for _, u := range d.Limits {
+		if d.Reason == ReasonLookupFailed {
+			break
+		}
 		if u.Remaining == 0 || u.Remaining < d.Cost && u.Limit.spec.Algorithm != store.InFlight {
 			violated = append(violated, policyName(d.Rule, u.Limit, len(d.Limits)))
 		}

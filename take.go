@@ -75,7 +75,7 @@ func (r *Rule) Charge(ctx context.Context, key Key, units int) (Decision, error)
 }
 
 // Take decides a request without HTTP, as [Rule.Take] does. It takes a key for
-// each rule, in order, and charges each rule's Cost, which is 1 under CostFunc.
+// each rule, in order, and charges each rule's Cost, which is 1 under CostFunc. For other costs, see [Group.Costs].
 // The zero Key leaves out a rule that has [Rule.SkipAnonymous], and is an error for any other.
 func (g *Group) Take(ctx context.Context, keys ...Key) (GroupDecision, error) {
 	return g.decide(ctx, take, keys)
@@ -155,7 +155,7 @@ func (g *Group) decide(ctx context.Context, v verb, keys []Key) (GroupDecision, 
 	if longest == nil {
 		return d, nil
 	}
-	d.Reason, d.RetryAfter = reasons[longest.Reason], longest.Wait()
+	d.Reason, d.RetryAfter = reasonOf(longest), longest.Wait()
 	return d, g.ruleOf(&longest.Key).errorOf(ctx, v.op, longest)
 }
 
@@ -168,6 +168,8 @@ func (g *Group) prepareCall(ctx context.Context, r *Rule, c *scope.Charge, v ver
 	m := &c.First
 	r.describe(m, &record, r.choose(ctx, key), cost)
 	c.Layer, m.Fresh, m.NeedsPermit = &r.limiter.charges, v.op == store.Peek, v.permit
+	// Nothing says when work without HTTP has ended. But a cost of 1 is hardly an estimate.
+	m.Provisional = v.op == store.Take && m.Cost > 1 && m.Policy.Billing != nil
 	if v.op == store.Charge && m.LookupFailed { // The fallback policy's windows may not be the ones that the caller pays for.
 		return inRule(r.name, fmt.Errorf("cannot charge %.100q, whose policy could not be looked up", key))
 	}
@@ -217,7 +219,7 @@ func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge)
 		switch m := &c.First; {
 		case c.Layer == nil:
 		case op == store.Take && (longest == nil || m.Refused()):
-			r.report(ctx, m, c)
+			r.report(ctx, m, c, charges)
 		case op == store.Charge && !m.Refused():
 			r.reportCall(ctx, EventCharge, m)
 		}

@@ -24,7 +24,7 @@ type Tiers struct {
 	//
 	// After an error or an unknown tier, the observer gets an [EventLookupError].
 	// Unless the cache has an earlier answer, the default tier applies: the
-	// request earns no strike, and is told to wait 10 s at most.
+	// request earns no strike, and if it is refused, that is for [ReasonLookupFailed] and 10 s at most.
 	Of func(ctx context.Context, key Key) (tier string, err error)
 
 	// Override, if set, returns limits that replace those of a caller's tier, such
@@ -106,7 +106,7 @@ func (t Tiers) overridden(ctx context.Context, key Key, tier *policy) (*policy, 
 		return tier, nil
 	}
 	p := *override
-	if p.Tier = tier.Tier; p.Penalties == nil && p.Limits != nil {
+	if p.Tier, p.Override = tier.Tier, true; p.Penalties == nil && p.Limits != nil {
 		p.Period, p.Penalties = tier.Period, tier.Penalties
 	}
 	return &p, nil
@@ -181,7 +181,12 @@ func (k PerKey) compile() (chooser, error) {
 		if err != nil {
 			return nil, fmt.Errorf("looking up the policy: %w", err)
 		}
-		return cmp.Or(p, k.Default.p), nil
+		if p == nil {
+			return k.Default.p, nil
+		}
+		own := *p
+		own.Override = true
+		return &own, nil
 	}
 	return chooser{lookUp: lookUp, fallback: k.Default.p, named: []*policy{k.Default.p}, cacheFor: k.CacheFor}, checkCacheFor(k.CacheFor)
 }

@@ -43,6 +43,7 @@ const (
 	hadForm = 1 << iota
 	hasStatus
 	isDone
+	awaitsStatus // to confirm its estimates, as it has ended without one
 )
 
 // mark sets a flag, and reports whether it was set already.
@@ -144,6 +145,9 @@ func (v *Visit) Status(status int) {
 		v.group.rules[0].finishAuth(&v.entry, status)
 	}
 	v.entry.Respond(status)
+	if v.flags.Load()&awaitsStatus != 0 {
+		v.entry.Confirm()
+	}
 }
 
 // HoldsPlace reports whether the request has a permit under an [InFlight] limit.
@@ -165,6 +169,11 @@ func (v *Visit) Done() {
 	v.entry.Pass().Release()
 	if v.HoldsPlace() && !v.mark(isDone) {
 		v.leave()
+	}
+	if v.entry.NeedsStatus() && v.flags.Load()&hasStatus == 0 {
+		v.mark(awaitsStatus)
+	} else {
+		v.entry.Confirm()
 	}
 	for i, rule := range v.group.rules {
 		if charge := v.entry.Use(i).Charge(); rule.perRoute && charge != nil && v.refusal == nil {

@@ -32,7 +32,9 @@ type Call struct {
 	// Unreported keeps the observer from hearing of any trouble, which the maker of the call deals with.
 	Unreported bool
 
-	Duration time.Duration // of a Ban
+	Duration time.Duration // of a Ban, a Boost or a Pause
+	Factor   float64       // of a Boost
+	Granted  int64         // what a Regrant expects
 	Leases   []uint64      // to Renew or Release
 	Lost     []uint64      // those for which a Renew found no room
 }
@@ -64,11 +66,12 @@ func (c *Call) Decides() bool {
 
 // FreesQuota reports whether c is an operator's call that may let a refused caller in.
 func (c *Call) FreesQuota() bool {
-	return c.Op == store.Unban || c.Op == store.Reset || c.Op == store.Grant
+	return c.Op == store.Unban || c.Op == store.Reset || c.Op == store.Grant || c.Op == store.Regrant || c.Op == store.Boost ||
+		c.Op == store.Pause && c.Duration == 0
 }
 
-// IsOperators reports whether a person makes c, and not a request.
-func (c *Call) IsOperators() bool { return c.Op == store.Ban || c.FreesQuota() }
+// IsOperators reports whether c changes what a key is allowed, as opposed to using it.
+func (c *Call) IsOperators() bool { return c.Op == store.Ban || c.Op == store.Pause || c.FreesQuota() }
 
 // Refused reports whether any member was refused.
 func (c *Call) Refused() bool { return slices.ContainsFunc(c.Members, (*Member).Refused) }

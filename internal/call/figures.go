@@ -1,8 +1,11 @@
 package call
 
 import (
+	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -16,12 +19,53 @@ func (m *Member) Limits() []store.Limit {
 	return m.Policy.Limits
 }
 
+// Limit returns the limit of the usage at position i, with its billing.
+func (m *Member) Limit(i int) limit.Limit {
+	if byAddress := m.Failure != nil && m.Failure.ByAddress; !byAddress && m.Policy.Limit(i).Billing != (limit.Billing{}) {
+		return m.Policy.Limit(i)
+	}
+	return limit.Limit{Limit: m.Limits()[i]}
+}
+
+// Uncapped reports whether u, which is one of the member's, is for a limit that refuses nothing.
+func (m *Member) Uncapped(u *store.Usage) bool {
+	for i := 0; m.Policy.Billing != nil && i < len(m.Usage); i++ {
+		if u == &m.Usage[i] {
+			return new(m.Limit(i)).Uncapped()
+		}
+	}
+	return false
+}
+
+// KeptUntil returns a time before which the member's charge has not left all of its limits.
+func (m *Member) KeptUntil() time.Time {
+	var kept time.Duration
+	for i := range m.Usage {
+		switch l := algo.Boosted(m.Limits()[i], m.Standing().Factor); l.Algorithm {
+		case store.Sliding:
+			kept = max(kept, l.Window)
+		case store.Bucket:
+			kept = max(kept, time.Duration(min(float64(l.Window)*float64(m.Cost)/float64(max(l.Count, 1)), float64(store.MaxDuration))))
+		default:
+			kept = max(kept, m.Usage[i].Reset)
+		}
+	}
+	return m.Now().Add(kept)
+}
+
+// BannedByHand reports whether the key has a ban that no penalty of its policy explains.
+func (m *Member) BannedByHand() bool {
+	s := m.Standing()
+	explains := func(p store.Penalty) bool { return p.Share == 0 && p.Strikes <= s.Strikes && p.Duration >= s.Ban }
+	return s.Ban > 0 && !s.Block && (s.Strikes == 0 || len(m.Policy.Penalties) > 0 && !slices.ContainsFunc(m.Policy.Penalties, explains))
+}
+
 // Wait returns how long it is until the same request would pass.
 func (m *Member) Wait() time.Duration {
 	if m.Reason.Undecided() {
 		return time.Second
 	}
-	wait := m.Standing().Ban
+	wait := m.Barred()
 	for i := range m.Usage {
 		wait = max(wait, m.WaitFor(&m.Usage[i]))
 	}
@@ -49,7 +93,7 @@ func (m *Member) Waited() time.Duration {
 
 // Remaining returns the units that are left under one of the member's limits.
 func (m *Member) Remaining(u *store.Usage) int64 {
-	if m.Standing().Ban > 0 {
+	if m.Barred() > 0 {
 		return 0
 	}
 	return max(u.Capacity-u.Used, 0)

@@ -4,6 +4,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -29,6 +30,10 @@ type Member struct {
 	Fresh        bool // a cached refusal will not do
 	NeedsPermit  bool // any limit in flight applies
 
+	// Provisional says that the cost is an estimate, until it is settled or its request ends.
+	// In a settlement, it says that the charge was. It is set only where a threshold has to know.
+	Provisional bool
+
 	// Replaced says that the store has made the change to Replaces.
 	Replaced bool
 
@@ -48,7 +53,28 @@ type Policy struct {
 	Penalties []store.Penalty
 	Period    time.Duration
 
+	Billing  []limit.Billing // one for each limit, or nil if none has any
+	Override bool            // the limits are the caller's own, and not those of a tier
+
 	Trial *Policy // is counted beside this one and only reported; may be nil
+}
+
+// Limit returns the limit at position i, with its billing.
+func (p *Policy) Limit(i int) limit.Limit {
+	if i >= len(p.Billing) {
+		return limit.Limit{Limit: p.Limits[i]}
+	}
+	return limit.Limit{Limit: p.Limits[i], Billing: p.Billing[i]}
+}
+
+// Notifies reports whether any of the limits has a threshold.
+func (p *Policy) Notifies() bool {
+	for i := range p.Billing {
+		if len(p.Billing[i].Thresholds()) > 0 {
+			return true
+		}
+	}
+	return false
 }
 
 // InFlight returns the policy's limit in flight, or nil.
@@ -138,7 +164,7 @@ func (m *Member) HoldsPermit() bool {
 
 // Settlement returns the member of a Charge that changes m's charge to cost.
 func (m *Member) Settlement(cost int64) *Member {
-	return &Member{Key: m.Key, Policy: m.Policy, Cost: cost, Outage: m.Outage, Replaces: m}
+	return &Member{Key: m.Key, Policy: m.Policy, Cost: cost, Outage: m.Outage, Replaces: m, LookupFailed: m.LookupFailed, Provisional: m.Provisional}
 }
 
 // Release returns the member of a Release that gives up m's permit.

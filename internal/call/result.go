@@ -19,6 +19,7 @@ const (
 	Blocked
 	Banned
 	Demoted
+	Paused
 
 	Unavailable
 	Contended
@@ -43,6 +44,8 @@ type Result struct {
 
 	Reason    Reason
 	Penalized bool
+	Forgotten bool // as in [store.Result]
+	Conflict  bool // a Regrant found another grant than it expected
 	Degraded  bool // the outage mode decided
 }
 
@@ -53,14 +56,16 @@ type Failure struct {
 	Limits    []store.Limit // under which this process counted, if it did
 	ByAddress bool          // what it counted was the request and the address, and not the cost and the key
 
-	// Refund gives back units of the charge that this process counted. It is nil if there is none.
-	Refund func(units int64)
+	// Refund gives back units of the charge that this process counted, to some or all of
+	// its limits. It is nil if there is no such charge.
+	Refund func(limits []store.Limit, units int64)
 }
 
 // SetAnswer makes r what a store has answered to op. It keeps the latency.
 func (r *Result) SetAnswer(op store.Op, res *store.Result) {
 	r.Usage, r.Receipt, r.now, r.standing, r.Failure = res.Usage, res.Receipt, res.Now.UnixNano(), nil, nil
 	r.Reason, r.Penalized, r.Degraded = Admitted, res.Penalized, false
+	r.Forgotten, r.Conflict = res.Forgotten, op == store.Regrant && !res.Allowed
 	if res.Standing != cleanStanding {
 		r.standing = new(res.Standing)
 	}
@@ -76,6 +81,8 @@ func (r *Result) refusalReason() Reason {
 		return Blocked
 	case s.Ban > 0:
 		return Banned
+	case s.Pause > 0 && !tooCostly:
+		return Paused
 	case !tooCostly && r.RateWait() == 0 && r.LacksPermit():
 		return InFlight
 	case s.Demotion > 0 && (!tooCostly || s.Demotion == store.Forever):
@@ -102,6 +109,14 @@ func (r *Result) Standing() *store.Standing {
 		return &cleanStanding
 	}
 	return r.standing
+}
+
+// Barred returns for how long a ban or a pause refuses the key, whatever its usage.
+func (r *Result) Barred() time.Duration {
+	if r.standing == nil {
+		return 0
+	}
+	return max(r.standing.Ban, r.standing.Pause)
 }
 
 // Err returns why the store did not decide, or nil.
@@ -134,9 +149,9 @@ func (r *Result) LacksPermit() bool {
 	return slices.ContainsFunc(r.Usage, func(u store.Usage) bool { return u.InFlight && u.Wait > 0 })
 }
 
-// RateWait returns how long any ban lasts, or a rate has no room. It leaves out the wait for a permit.
+// RateWait returns how long any ban or pause lasts, or a rate has no room. It leaves out the wait for a permit.
 func (r *Result) RateWait() time.Duration {
-	wait := r.Standing().Ban
+	wait := r.Barred()
 	for i := range r.Usage {
 		if u := &r.Usage[i]; !u.InFlight {
 			wait = max(wait, u.Wait)
@@ -150,6 +165,9 @@ func (r *Result) Aged(age time.Duration) store.Result {
 	res := store.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing()}
 	s := &res.Standing
 	s.NextStrike, s.Ban, s.Demotion = Shorten(s.NextStrike, age), Shorten(s.Ban, age), Shorten(s.Demotion, age)
+	if s.Pause, s.Boost = Shorten(s.Pause, age), Shorten(s.Boost, age); s.Boost == 0 {
+		s.Factor = 0
+	}
 	for i := range res.Usage {
 		if u := &res.Usage[i]; !u.InFlight {
 			u.Reset, u.Wait = Shorten(u.Reset, age), Shorten(u.Wait, age)

@@ -12,13 +12,13 @@ import (
 // String returns the limit in the form that [Parse] reads, such as "100/m".
 func (l Limit) String() string {
 	if l.Algorithm == store.InFlight {
-		return l.inFlightText()
+		return l.inFlightText() + l.billingText()
 	}
-	text := strconv.FormatInt(l.Count, 10) + "/" + l.Shape()
+	text := strconv.FormatInt(l.Included(), 10) + "/" + l.Shape()
 	if l.Algorithm == store.Bucket {
 		text += " " + strconv.FormatInt(l.Burst, 10)
 	}
-	return text
+	return text + l.billingText()
 }
 
 // Shape names the window and the algorithm, which is what usage belongs to.

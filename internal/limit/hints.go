@@ -14,6 +14,9 @@ import (
 // A hint only ever words an error, so it may guess where the parser must not.
 func hintFor(text string) error {
 	text = normalize(text)
+	if billingWord.MatchString(text) {
+		return billingHint(text)
+	}
 	if zoneClause.MatchString(text) || anchorClause.MatchString(text) {
 		return nil // their own errors say more
 	}

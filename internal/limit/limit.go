@@ -16,6 +16,7 @@ const defaultLease, minLease = 30 * time.Second, 100 * time.Millisecond
 // A Limit is a [store.Limit] that may have a mistake, which is reported where it is used.
 type Limit struct {
 	store.Limit
+	Billing
 	mistake string // that a method met, and has no other way to report
 }
 
@@ -54,6 +55,9 @@ func (l Limit) As(algorithm store.Algorithm, burst int) Limit {
 func (l Limit) Check() error {
 	if l.mistake != "" {
 		return errors.New(l.mistake)
+	}
+	if err := l.checkBilling(); err != nil && l.Billing != (Billing{}) {
+		return err
 	}
 	s := l.Limit
 	if s.Algorithm == store.InFlight {

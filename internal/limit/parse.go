@@ -63,10 +63,14 @@ func Parse(text string) (Limit, error) {
 // parseLimit is the grammar of one limit. It knows nothing of hints, so a hint
 // can use it to check what it suggests.
 func parseLimit(text string) (Limit, error) {
+	return parseBilling(strings.Join(strings.Fields(text), " "), parseCounting)
+}
+
+// parseCounting reads the part of a limit that the store sees.
+func parseCounting(text string) (Limit, error) {
 	if l, ok, err := parseInFlight(normalize(text)); ok {
 		return l, err
 	}
-	text = strings.Join(strings.Fields(text), " ")
 	var zoneText, anchorText string
 	if m := zoneClause.FindStringSubmatch(text); m != nil {
 		text, zoneText = m[1]+m[3], m[2]

@@ -60,7 +60,7 @@ func isUnlimited(text string) bool { return normalize(text) == Unlimited }
 
 var (
 	limitSeparator = regexp.MustCompile(`(?i)\s*(?:[;,|]\s*(?:and\s)?|\sand\s|\n)\s*`)
-	optionFirst    = regexp.MustCompile(`(?i)^[\s\pZ,]*(?:burst|sliding|fixed|aligned|nodelay|delay|lease)`)
+	optionFirst    = regexp.MustCompile(`(?i)^[\s\pZ,]*(?:burst|sliding|fixed|aligned|nodelay|delay|lease|soft|notify|[\d.]+ ?%)`)
 	digitsAround   = regexp.MustCompile(`^\d[,|]\d$`)
 )
 

@@ -13,20 +13,28 @@ import (
 type Layer struct {
 	Next call.Layer
 
-	// OnSettle hears that a charge which was made earlier has changed by so many units.
-	OnSettle func(ctx context.Context, charge *call.Member, units int64)
+	// OnSettle hears that a charge which was made earlier has changed by so many units, through the
+	// call of another member. If that has failed, the store may or may not have the change.
+	OnSettle func(ctx context.Context, charge, by *call.Member, units int64)
 }
 
-// settle changes m's charge to cost. It works after ctx has ended.
-func (l *Layer) settle(ctx context.Context, m *call.Member, cost int64) error {
+// settle changes m's charge to cost, and returns the member that did so. It works after ctx has ended.
+func (l *Layer) settle(ctx context.Context, m *call.Member, cost int64) (*call.Member, error) {
 	settlement := m.Settlement(cost)
 	err := call.Do(context.WithoutCancel(ctx), l.Next, store.Charge, From(ctx).LastFailure(), settlement)
 	for s := settlement; s != nil; s = s.Trial {
-		if units := s.Replaces.Units(); !s.Refused() && units > 0 && cost != units {
-			l.OnSettle(ctx, s.Replaces, cost-units)
+		// A settlement in doubt is not made again, so it is reported now or never.
+		if units := s.Replaces.Units(); (!s.Refused() || fault.MayHaveApplied(s.Err())) && units > 0 && cost != units {
+			l.OnSettle(ctx, s.Replaces, s, cost-units)
 		}
 	}
-	return err
+	return settlement, err
+}
+
+// refund reports whether m's charge has been given back. The observer has had any error.
+func (l *Layer) refund(ctx context.Context, m *call.Member) bool {
+	_, err := l.settle(ctx, m, 0)
+	return err == nil
 }
 
 // A Charge is what one request has been charged on one record. An entry with a
@@ -67,17 +75,51 @@ func (c *Charge) Member() *call.Member {
 
 // Settle changes the charge to cost. Only the first call has any effect.
 func (c *Charge) Settle(ctx context.Context, cost int64) error {
+	_, err := c.settle(ctx, cost)
+	return err
+}
+
+func (c *Charge) settle(ctx context.Context, cost int64) (by *call.Member, err error) {
 	c.lock()
 	defer c.unlock()
 	m := c.Member()
 	if !m.Charged() && m.Trial == nil || c.settled.Swap(true) {
-		return nil
+		return nil, nil
 	}
-	err := c.Layer.settle(ctx, m, cost)
-	if err != nil && !fault.InDoubt(err) {
+	if by, err = c.Layer.settle(ctx, m, cost); err != nil && !fault.InDoubt(err) {
 		c.settled.Store(false) // Nothing has happened, so it can be tried again.
 	}
-	return err
+	return by, err
+}
+
+// SettleAndPeek is Settle, and returns a member with the record's state after it. That is
+// the store's answer to the settlement, and takes another call only if there was none.
+func (c *Charge) SettleAndPeek(ctx context.Context, cost int64) (*call.Member, error) {
+	m, err := c.settle(ctx, cost)
+	if err != nil || m != nil && m.Answered() {
+		return m, err
+	}
+	m = c.Member().Settlement(1)
+	m.Replaces, m.Fresh = nil, true
+	if err = call.Do(context.WithoutCancel(ctx), c.Layer.Next, store.Peek, From(ctx).LastFailure(), m); err == nil {
+		m.Reason, m.Cost = call.Admitted, cost
+	}
+	return m, err
+}
+
+// Confirm says that an estimate which has not been settled stands as it is. It can still be settled later.
+func (c *Charge) Confirm(ctx context.Context) {
+	if m := c.Member(); !m.Provisional || !m.Charged() {
+		return
+	}
+	c.lock()
+	defer c.unlock()
+	if m := c.Member(); m.Provisional && !c.settled.Load() {
+		_, _ = c.Layer.settle(ctx, m, m.Cost) // The observer has had any error.
+		confirmed := *m
+		confirmed.Provisional = false
+		c.raise(&confirmed)
+	}
 }
 
 // Release gives up any permit that came with the charge.

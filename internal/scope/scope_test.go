@@ -22,7 +22,7 @@ type rules struct {
 
 func newRules() rules {
 	next := calltest.New()
-	return rules{&Layer{Next: next, OnSettle: func(context.Context, *call.Member, int64) {}}, next}
+	return rules{&Layer{Next: next, OnSettle: func(context.Context, *call.Member, *call.Member, int64) {}}, next}
 }
 
 func member(rule string, cost int64) *call.Member {

@@ -2,6 +2,7 @@ package scope
 
 import (
 	"context"
+	"iter"
 	"slices"
 	"strings"
 
@@ -158,7 +159,7 @@ func (r *raise) begin(e *Entry, alone bool) {
 	if alone && m.Patience == nil && old.Answered() && old.Trial == nil {
 		m.Replaces = old
 	} else {
-		r.refunded = r.earlier.Layer.settle(e, old, 0) == nil
+		r.refunded = r.earlier.Layer.refund(e, old)
 	}
 }
 
@@ -167,10 +168,10 @@ func (r *raise) finish(e *Entry, refused bool) {
 	m, c, old := &r.use.Own.First, r.earlier, r.earlier.Member()
 	if m.Replaced {
 		if r.refunded = true; old.Charged() {
-			c.Layer.OnSettle(e, old, -old.Units())
+			c.Layer.OnSettle(e, old, m, -old.Units())
 		}
 	} else if m.Replaces != nil && !fault.MayHaveApplied(m.Err()) {
-		r.refunded = c.Layer.settle(e, old, 0) == nil
+		r.refunded = c.Layer.refund(e, old)
 	}
 
 	switch {
@@ -183,7 +184,7 @@ func (r *raise) finish(e *Entry, refused bool) {
 		again := &call.Member{Key: old.Key, Policy: old.Policy, Cost: old.Cost, Outage: old.Outage, LookupFailed: old.LookupFailed}
 		_ = call.Do(context.WithoutCancel(e), c.Layer.Next, store.Charge, e.LastFailure(), again)
 		if c.raise(again); again.Units() > 0 {
-			c.Layer.OnSettle(e, &call.Member{Key: again.Key, Policy: again.Policy, Result: again.WithoutCharge()}, again.Units())
+			c.Layer.OnSettle(e, &call.Member{Key: again.Key, Policy: again.Policy, Result: again.WithoutCharge()}, again, again.Units())
 		}
 	}
 }
@@ -217,6 +218,24 @@ func (e *Entry) HoldsPermit() bool {
 func (e *Entry) Release() {
 	for i := range e.uses {
 		e.uses[i].Own.Release(e)
+	}
+}
+
+// Confirm is [Charge.Confirm] for the charges that the entry's rules have made.
+func (e *Entry) Confirm() {
+	for i := range e.uses {
+		e.uses[i].Own.Confirm(e)
+	}
+}
+
+// Keys yields the keys that the request has been decided under, on the way to e.
+func (e *Entry) Keys() iter.Seq[*store.Key] {
+	return func(yield func(*store.Key) bool) {
+		for u := range e.charged() {
+			if !yield(&u.Charge().First.Key) {
+				return
+			}
+		}
 	}
 }
 

@@ -253,7 +253,7 @@ func (l *ledger) noteEvent(_ context.Context, e ratelimit.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b := l.bookOf(e.Decision.Rule, e.Decision.Key.Account())
-	b.eventUnits += e.Units
+	b.eventUnits += e.Units - e.Lapsed
 	b.penalized = b.penalized || e.Kind == ratelimit.EventPenalty
 }
 

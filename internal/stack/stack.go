@@ -15,8 +15,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/layer/fallback"
 	"github.com/ratelimit/ratelimit/internal/layer/group"
 	"github.com/ratelimit/ratelimit/internal/layer/lease"
+	"github.com/ratelimit/ratelimit/internal/layer/pause"
 	"github.com/ratelimit/ratelimit/internal/layer/queue"
+	"github.com/ratelimit/ratelimit/internal/layer/threshold"
 	"github.com/ratelimit/ratelimit/internal/layer/trial"
+	"github.com/ratelimit/ratelimit/internal/limit"
+	"github.com/ratelimit/ratelimit/internal/parallel"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -34,6 +38,8 @@ type Config struct {
 	Timed func() bool
 	// OnTrouble hears of each call that failed or damaged a record.
 	OnTrouble func(ctx context.Context, m *call.Member, err error)
+	// OnThreshold hears that settled usage has reached a share of the member's limit at position i.
+	OnThreshold func(ctx context.Context, m *call.Member, i int, share limit.Share)
 	// OnLeaseLost hears of a permit that the store no longer counts, and has no room for.
 	OnLeaseLost func(ctx context.Context, key *store.Key, policy *call.Policy)
 }
@@ -59,8 +65,10 @@ func New(c Config) *Stack {
 
 	s := &Stack{store: c.Store}
 	leases := lease.New(lease.Config{RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
+	pauses := &pause.Layer{Next: leases, Now: c.Now, Failing: s.failing}
+	thresholds := &threshold.Layer{Next: pauses, OnReached: c.OnThreshold}
 	s.queues = &queue.Layer{
-		Next: leases, MaxWaiters: c.MaxWaiters, MaxWaitersPerKey: c.MaxWaitersPerKey,
+		Next: thresholds, MaxWaiters: c.MaxWaiters, MaxWaitersPerKey: c.MaxWaitersPerKey,
 		HeldPermits: func(key *store.Key) int64 { held, _ := leases.Held(key); return held },
 	}
 	s.Layer, leases.OnReleased = &trial.Layer{Next: s.queues}, s.queues.Wake
@@ -70,6 +78,7 @@ func New(c Config) *Stack {
 	atomic := func() bool { return taker != nil && taker.TakesAll() }
 	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
 		leases.Next = &group.Layer{Next: bottom, Atomic: atomic, Workers: 1}
+		thresholds.Markers = bottom
 		return s
 	}
 
@@ -80,6 +89,7 @@ func New(c Config) *Stack {
 		Denials: s.denials, Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
 	leases.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
+	thresholds.Markers = s.breakers
 
 	s.breakers.Awaited = s.fallback.HasPending
 	s.breakers.OnRecovery = func() {
@@ -96,7 +106,11 @@ func (s *Stack) WakeAll() { s.queues.WakeAll() }
 // Quiet reports whether the store is remote, its node is well, and this instance
 // knows of no refusal or local count for key. A caller may then spare itself a round trip.
 func (s *Stack) Quiet(key *store.Key) bool {
-	return s.breakers != nil && !s.denials.Holds(key) && !s.fallback.Counts(key) && !s.breakers.Health(key).Failing
+	return s.breakers != nil && !s.denials.Holds(key) && !s.fallback.Counts(key) && !s.failing(key)
+}
+
+func (s *Stack) failing(key *store.Key) bool {
+	return s.breakers != nil && s.breakers.Health(key).Failing
 }
 
 // FailedSince reports whether any call has met an outage after t.
@@ -105,17 +119,44 @@ func (s *Stack) FailedSince(t time.Time) bool { return s.breakers != nil && s.br
 // nodeSample is enough keys to meet every one of some hundred nodes.
 const nodeSample = 2048
 
-// Nodes returns when each node's outage began, or the zero time. A store does
-// not list its nodes, so this asks where a sample of keys would live.
-func (s *Stack) Nodes() map[string]time.Time {
-	nodes := map[string]time.Time{}
+// A Node is one server of the store.
+type Node struct {
+	Name      string
+	DownSince time.Time // zero outside an outage
+	Err       error     // of a probe
+
+	key store.Key // that lives there
+}
+
+// Nodes returns the store's servers. A store does not list them, so this asks where a sample of keys would live.
+func (s *Stack) Nodes() (nodes []*Node) {
+	seen := map[string]bool{}
 	for i := range nodeSample {
-		nodes[s.store.Node(store.Key{Rule: "nodes", ID: strconv.Itoa(i)})] = time.Time{}
-	}
-	if s.breakers != nil {
-		for name := range nodes {
-			nodes[name] = s.breakers.DownSince(name)
+		key := store.Key{Rule: "nodes", ID: strconv.Itoa(i)}
+		if name := s.store.Node(key); !seen[name] {
+			seen[name], nodes = true, append(nodes, &Node{Name: name, key: key})
 		}
 	}
+	for _, n := range nodes {
+		if s.breakers != nil {
+			n.DownSince = s.breakers.DownSince(n.Name)
+		}
+	}
+	return nodes
+}
+
+const probeWorkers = 32
+
+// Probe is Nodes with a write to each.
+func (s *Stack) Probe(ctx context.Context) []*Node {
+	nodes := s.Nodes()
+	if s.breakers == nil {
+		return nodes
+	}
+	parallel.Each(nodes, probeWorkers, func(n *Node) {
+		m := &call.Member{Key: n.key, Policy: new(call.Policy)}
+		n.Err = s.breakers.Do(ctx, &call.Call{Op: store.Probe, Members: []*call.Member{m}, Unreported: true})
+		n.DownSince = s.breakers.DownSince(n.Name)
+	})
 	return nodes
 }

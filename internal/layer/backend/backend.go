@@ -77,6 +77,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 func (l *Layer) describe(req *store.Request, c *call.Call, m *call.Member) {
 	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
 	req.Timeout, req.MaxWait, req.Duration, req.Leases = l.Timeout, l.MaxWait, c.Duration, c.Leases
+	req.Factor, req.Granted = c.Factor, c.Granted
 	if req.Cost, req.Refund = m.Amounts(c.Op); req.Refund > 0 {
 		req.Receipt = m.Replaces.Receipt
 	}
@@ -120,6 +121,9 @@ func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
 func checkAnswer(req *store.Request, res *store.Result) error {
 	if len(res.Members) != len(req.Members) {
 		return fmt.Errorf("the store does not decide several keys at once: %w", errors.ErrUnsupported)
+	}
+	if s := &res.Standing; req.Duration > 0 && (req.Op == store.Boost && s.Boost == 0 || req.Op == store.Pause && s.Pause == 0) {
+		return fmt.Errorf("the store knows neither boosts nor pauses: %w", errors.ErrUnsupported)
 	}
 	for i := range req.Limits {
 		switch algorithm := req.Limits[i].Algorithm; {

@@ -41,12 +41,12 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	for i, m := range c.Members {
 		_, refund := m.Amounts(c.Op)
 		switch {
-		case c.FreesQuota() || refund > 0 && m.Replaced:
+		case c.FreesQuota() && err == nil || refund > 0 && m.Replaced:
 			before[i] = l.table.forget(before[i].sum)
-		case refund > 0: // It will reach the store later, if at all. Until then, the refusal is still known.
+		case c.FreesQuota() || refund > 0: // It will reach the store later, if at all. Until then, the refusal is still known.
 			l.table.expire(before[i].sum)
 		}
-		if m.Answered() {
+		if m.Answered() && c.Op != store.Regrant { // whose cost is no request's
 			l.table.update(before[i], l.newEntry(before[i].sum, c.Op, m, sent, denied))
 		}
 	}

@@ -45,7 +45,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 
 	// The answer holds until the first thing in it changes, and matters until the last wait ends.
 	s := m.Standing()
-	changes, lasts := store.Forever, s.Ban
+	changes, lasts := store.Forever, m.Barred()
 	note := func(spans ...time.Duration) {
 		for _, d := range spans {
 			if d > 0 {
@@ -53,7 +53,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 			}
 		}
 	}
-	note(s.Ban, s.Demotion, s.NextStrike)
+	note(s.Ban, s.Demotion, s.NextStrike, s.Boost, s.Pause)
 	for _, u := range m.Usage {
 		note(u.Reset, u.Wait)
 		if u.Wait == store.Forever {
@@ -107,7 +107,7 @@ func (e *entry) applyTo(m *call.Member, age time.Duration) (store.Result, bool) 
 	res.Usage = make([]store.Usage, len(m.Policy.Limits))
 	for i := range m.Policy.Limits {
 		l, u := &m.Policy.Limits[i], &res.Usage[i]
-		if u.Capacity, u.InFlight = algo.Capacity(l), l.Algorithm == store.InFlight; u.InFlight {
+		if u.Capacity, u.InFlight = algo.Capacity(new(algo.Boosted(*l, res.Standing.Factor))), l.Algorithm == store.InFlight; u.InFlight {
 			continue
 		}
 		j := slices.IndexFunc(e.policy.Limits, func(old store.Limit) bool {

@@ -1,6 +1,7 @@
 package fallback
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -84,9 +85,12 @@ func (cs *counters) add(m *call.Member, limits []store.Limit, snapshots []snapsh
 	return res, charge
 }
 
-// refund gives back units of a local charge. If the store has been told of
+// refund gives back units of a local charge, under some or all of its limits. If the store has been told of
 // them meanwhile, that leaves a refund pending, which it reports.
-func (cs *counters) refund(charge *localCharge, units int64) (queued bool) {
+func (cs *counters) refund(charge *localCharge, limits []store.Limit, units int64) (queued bool) {
+	leftOut := func(l store.Limit) bool {
+		return !slices.ContainsFunc(limits, func(other store.Limit) bool { return algo.ShapeOf(&other) == algo.ShapeOf(&l) })
+	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	sum, clock, r := keyhash.Of(&charge.key), cs.clock.forRecord(), &cs.scratch
@@ -98,14 +102,15 @@ func (cs *counters) refund(charge *localCharge, units int64) (queued bool) {
 			countedAt = b.sentAt
 		}
 		back := min(units, b.units)
-		if countedAt >= part.expires || back == 0 { // The charge had left this window, and is not in the batch.
+		if leftOut(part.limit) || countedAt >= part.expires || back == 0 { // A charge that had left the window is not in the batch.
 			continue
 		}
 		if b.units -= back; b.sentAt != 0 {
 			queued = c.queue(refund{[]store.Limit{part.limit}, &b.receipt, charge.receipt.Cost, back}, clock.Now) || queued
 		}
 	}
-	r.Apply(&store.Request{Op: store.Charge, Limits: charge.limits, Refund: units, Receipt: charge.receipt}, new(store.Result))
+	shares := slices.DeleteFunc(slices.Clone(charge.limits), leftOut)
+	r.Apply(&store.Request{Op: store.Charge, Limits: shares, Refund: units, Receipt: charge.receipt}, new(store.Result))
 	c.save(r, clock.Now)
 	cs.put(sum, c, clock.Now)
 	return queued
@@ -123,17 +128,15 @@ func (cs *counters) queueRefund(m *call.Member, units int64) bool {
 	return queued
 }
 
-// amend follows an Unban, a Reset or a Grant.
+// amend follows an operator's call that the store has carried out.
 func (cs *counters) amend(sum keyhash.Sum, req *store.Request) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	clock, r := cs.clock.forRecord(), &cs.scratch
 	switch c := cs.find(sum, clock.Now); {
 	case c == nil:
-	case req.Op == store.Reset && len(c.refunds) == 0:
+	case req.Op == store.Reset:
 		cs.drop(sum)
-	case req.Op == store.Reset: // The refunds are still due if the Reset fails, and do nothing if it works.
-		c.id, c.record, c.windows = c.id+1, nil, nil
 	default:
 		c.load(r, clock)
 		r.Apply(req, new(store.Result))

@@ -122,7 +122,7 @@ func (l *Layer) settle(ctx context.Context, c *call.Call, m *call.Member) error 
 	_, refund := m.Amounts(store.Charge)
 	if local := m.Replaces.Failure; local != nil && (refund > 0 || local.ByAddress) {
 		if !local.ByAddress || m.Cost == 0 { // That mode counts requests, so it has only a whole refund to give.
-			local.Refund(refund)
+			local.Refund(m.Policy.Limits, refund)
 		}
 		// If the charge has been flushed, the refund has to follow it. Should that fail, it stays pending.
 		if l.counters.hasRefunds(&m.Key) {
@@ -145,18 +145,26 @@ func (l *Layer) settle(ctx context.Context, c *call.Call, m *call.Member) error 
 	return nil
 }
 
-// amend carries out an operator's call. What this instance remembers against the key is dropped even if the store is down.
+// amend carries out an operator's call. What this instance counts for the key follows
+// only once the store has made the change, so that one which fails changes nothing.
 func (l *Layer) amend(ctx context.Context, c *call.Call, m *call.Member) error {
-	sum, req := keyhash.Of(&m.Key), store.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost}
+	if c.Op == store.Reset { // Pending usage must not reach the store after it.
+		if err := l.flushAhead(ctx, c); err != nil {
+			return c.Fail(ctx, err)
+		}
+	}
+	if err := l.send(ctx, c); err != nil || m.Conflict || !c.FreesQuota() {
+		return err
+	}
+	sum, req := keyhash.Of(&m.Key), store.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost, Duration: c.Duration, Factor: c.Factor}
+	if c.Op == store.Regrant { // A local count may have only a share of the grant, so it gets the difference.
+		req.Op, req.Cost = store.Grant, m.Cost-c.Granted
+	}
+	l.counters.amend(sum, &req)
 	if c.Op == store.Unban || c.Op == store.Reset {
-		l.counters.amend(sum, &req)
-		defer l.snapshots.amend(sum, c.Op) // afterwards, so that it covers answers that come meanwhile
+		l.snapshots.amend(sum, c.Op)
 	}
-	err := l.send(ctx, c)
-	if err == nil && c.Op == store.Grant {
-		l.counters.amend(sum, &req)
-	}
-	return err
+	return nil
 }
 
 // mustTryAgain reports whether a member whose call failed with err is refused

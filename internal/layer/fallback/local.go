@@ -52,7 +52,7 @@ func (l *Layer) look(op store.Op, m *call.Member, cause error) {
 			return
 		}
 	}
-	switch tooCostly := op != store.Charge && isTooCostly(m); {
+	switch tooCostly := op != store.Charge && l.isTooCostly(m); {
 	case m.Outage.Kind == call.Refuse && !tooCostly:
 		m.Fail(call.Unavailable, cause)
 		m.Degraded = true
@@ -96,11 +96,11 @@ func (l *Layer) lookAtCounter(m *call.Member, limits []store.Limit, cause error)
 }
 
 // countLocally adds m to its local counter. It returns the counter's state, and a way to give the units back.
-func (l *Layer) countLocally(op store.Op, m *call.Member, pending bool) (store.Result, func(units int64)) {
+func (l *Layer) countLocally(op store.Op, m *call.Member, pending bool) (store.Result, func([]store.Limit, int64)) {
 	cost, _ := m.Amounts(op)
 	res, charge := l.counters.add(m, share(m), l.recall(m), cost, pending)
-	return res, func(units int64) {
-		if l.counters.refund(charge, units) {
+	return res, func(limits []store.Limit, units int64) {
+		if l.counters.refund(charge, limits, units) {
 			l.flushWhenUp(&charge.key)
 		}
 	}
@@ -119,7 +119,7 @@ func (l *Layer) applyUncounted(op store.Op, m *call.Member, cause error) {
 	}
 	res, _ := l.byAddress.Do(context.Background(), req) // Memory does not fail.
 	failure.Limits, failure.ByAddress = req.Limits, true
-	failure.Refund = func(int64) {
+	failure.Refund = func([]store.Limit, int64) {
 		_, _ = l.byAddress.Do(context.Background(), store.Request{Op: store.Charge, Key: req.Key, Limits: req.Limits, Refund: 1, Receipt: res.Receipt})
 	}
 	setResult(m, op, &res, failure)
@@ -132,7 +132,7 @@ func (l *Layer) showPermits(m *call.Member, usage []store.Usage) {
 	if i < 0 {
 		return
 	}
-	limit := m.Policy.InFlight()
+	limit := algo.Boosted(*m.Policy.InFlight(), l.snapshots.factor(keyhash.Of(&m.Key)))
 	held, inStore := l.Permits.Held(&m.Key)
 	elsewhere := max(l.snapshots.permits(keyhash.Of(&m.Key), limit.Window)-inStore, 0)
 	ours := ceilDiv(limit.Count, max(m.Outage.Instances, 1))
@@ -149,9 +149,10 @@ func (l *Layer) trustFor(m *call.Member) time.Duration {
 }
 
 // isTooCostly reports whether m would be refused even if nothing were used.
-func isTooCostly(m *call.Member) bool {
+func (l *Layer) isTooCostly(m *call.Member) bool {
+	factor := l.snapshots.factor(keyhash.Of(&m.Key))
 	return slices.ContainsFunc(m.Policy.Limits, func(l store.Limit) bool {
-		if l.Algorithm == store.InFlight {
+		if l = algo.Boosted(l, factor); l.Algorithm == store.InFlight {
 			return l.Count == 0 && m.Permit != nil && m.Outage.Kind != call.Refuse
 		}
 		return m.Cost > algo.Capacity(&l) && l.Algorithm != store.Calendar // which may have a grant

@@ -19,6 +19,8 @@ type snapshot struct {
 	drops                   [2]algo.Drop // when usage falls next, and when there is room for the same cost again
 	demotion                int64        // how long it had left
 	share                   float64
+	boost                   int64 // likewise
+	factor                  float64
 }
 
 // newSnapshot describes the limit at position i of a member that the store has answered.
@@ -27,10 +29,12 @@ func newSnapshot(m *call.Member, i int, cost, now int64) snapshot {
 	s := snapshot{
 		shape: algo.ShapeOf(l), received: now, storeTime: m.Now().UnixMilli(),
 		used: u.Used, capacity: u.Capacity, granted: u.Granted, demotion: algo.Millis(standing.Demotion), share: standing.Share,
+		boost: standing.Boost.Milliseconds(), factor: standing.Factor,
 	}
 	drop := func(left int64, after time.Duration) algo.Drop {
 		// Room that comes when a demotion ends says nothing of usage.
-		if left < 0 || after == store.Forever || s.demotion > 0 && after >= standing.Demotion {
+		// Nor does a wait that outlasts a boost, as that is for room under the plain limit.
+		if left < 0 || after == store.Forever || s.boost > 0 && after >= standing.Boost && after != u.Reset || s.demotion > 0 && after >= standing.Demotion {
 			return algo.Drop{}
 		}
 		return algo.Drop{Left: left, After: after.Milliseconds()}
@@ -45,7 +49,9 @@ func newSnapshot(m *call.Member, i int, cost, now int64) snapshot {
 	return s
 }
 
-func (s *snapshot) isEmpty() bool { return s.used == 0 && s.granted == 0 && s.demotion == 0 }
+func (s *snapshot) isEmpty() bool {
+	return s.used == 0 && s.granted == 0 && s.demotion == 0 && s.boost == 0
+}
 
 // worth is how much of a quota would be handed out again if the snapshot were lost.
 func (s *snapshot) worth(now int64) float64 {
@@ -77,12 +83,15 @@ func (s *snapshot) assume(record *algo.Record, now int64, m *call.Member, limit,
 	} else if s.demotion > age {
 		record.AssumeDemotion(s.share, s.demotion-age)
 	}
+	if s.boost > age {
+		record.AssumeBoost(s.factor, s.boost-age)
+	}
 	instances := max(m.Outage.Instances, 1)
 	granted := ceilDiv(s.granted, instances)
 	ours := func(used int64) int64 {
-		room := record.Scale(algo.Capacity(limit)+s.granted) - used
+		room := record.Scale(record.Capacity(limit)+s.granted) - used
 		part := min(room, max(ceilDiv(room, instances), m.Cost))
-		return max(record.Scale(algo.Capacity(share)+granted)-part, 0)
+		return max(record.Scale(record.Capacity(share)+granted)-part, 0)
 	}
 	known := algo.Known{Age: age, Used: ours(s.used), Granted: granted, Drops: s.drops}
 	for i := range known.Drops {

@@ -125,6 +125,20 @@ func (t *snapshots) permits(sum keyhash.Sum, lease time.Duration) (permits int64
 	return permits
 }
 
+// factor returns that of the key's boost, or zero.
+func (t *snapshots) factor(sum keyhash.Sum) (factor float64) {
+	now, latest := t.clock.now(), int64(0)
+	t.each(sum, func(s *snapshot) {
+		if s.received < latest {
+			return
+		}
+		if latest, factor = s.received, 0; s.received+s.boost > now {
+			factor = s.factor
+		}
+	})
+	return factor
+}
+
 // amend follows an Unban or a Reset.
 func (t *snapshots) amend(sum keyhash.Sum, op store.Op) {
 	t.each(sum, func(s *snapshot) {

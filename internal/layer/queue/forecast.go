@@ -47,7 +47,7 @@ func (a *answer) hasLimitsOf(w *waiter) bool {
 
 // roomAt returns a time before which the rates of one member cannot have room for cost, behind so many units.
 func (a *answer) roomAt(member int, ahead, cost int64) time.Time {
-	var wait time.Duration
+	wait := a.members[member].Standing().Pause
 	for i := range a.members[member].Usage {
 		wait = max(wait, leastWait(&a.members[member], i, ahead, cost))
 	}
@@ -61,7 +61,7 @@ func (a *answer) lacksRoomUntil(member int, ahead, cost int64, until time.Time) 
 
 // leastWait is roomAt for one limit, counted from when m was decided.
 func leastWait(m *call.Member, limit int, ahead, cost int64) time.Duration {
-	l, u := &m.Limits()[limit], m.Usage[limit]
+	l, u := new(algo.Boosted(m.Limits()[limit], m.Standing().Factor)), m.Usage[limit]
 	beyond := ahead + cost - max(u.Capacity-u.Used, 0) - 1 // units after the first that has no room
 	full := algo.Capacity(l) + u.Granted
 	switch {
@@ -87,7 +87,7 @@ func leastWait(m *call.Member, limit int, ahead, cost int64) time.Duration {
 // hasRoom reports whether there was room for w, behind so many waiters with so many units.
 func (a *answer) hasRoom(w *waiter, ahead *costs, waiters int) bool {
 	for i := range a.members {
-		if a.members[i].Reason.Undecided() {
+		if a.members[i].Reason.Undecided() || a.members[i].Barred() > 0 {
 			return false
 		}
 		for _, u := range a.members[i].Usage {

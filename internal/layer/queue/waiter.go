@@ -131,7 +131,7 @@ func (w *waiter) err() error {
 // mayPassLater reports whether waiting can cure m's refusal.
 func mayPassLater(m *call.Member) bool {
 	switch m.Reason {
-	case call.OverLimit, call.InFlight, call.Demoted:
+	case call.OverLimit, call.InFlight, call.Demoted, call.Paused:
 		return m.Wait() != store.Forever
 	case call.Unavailable, call.Contended:
 		return !fault.Permanent(m.Err())
