@@ -88,8 +88,9 @@ type Decision struct {
 	// the caller is unlimited, or the store did not answer.
 	Limits []Usage
 
-	// Overage is that of the soft limit with the longest period: all units past its count so far in that period.
-	Overage int
+	// Included and Overage are those of the soft limit with the longest period: its count
+	// with any grant, and the units beyond that so far in the period.
+	Included, Overage int
 
 	Boost        float64   // the factor from [Rule.Boost], or zero
 	BoostedUntil time.Time // zero without a boost
@@ -176,7 +177,7 @@ func (d *Decision) setUsage(m *call.Member) {
 		}
 		if l.Soft {
 			if usage.Overage = max(usage.Used-usage.Included, 0); l.Window > longestSoft {
-				d.Overage, longestSoft = usage.Overage, l.Window
+				d.Included, d.Overage, longestSoft = usage.Included, usage.Overage, l.Window
 			}
 		}
 		d.Limits = append(d.Limits, usage)

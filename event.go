@@ -66,8 +66,9 @@ type Event struct {
 	// limit. For a threshold, it is that of its own limit. It is zero without such a limit.
 	Period Period
 
-	// Lapsed is the units of a refund that came too late, as the charge's period had ended
-	// or its key had been reset. They count against nothing, so Units is then zero.
+	// Lapsed is the units of a refund that the store could not make: the charge's period had
+	// ended, its key had been reset, or its reply had been lost. Units is then zero.
+	// To bill for real costs whatever the store holds, sum Units minus Lapsed.
 	Lapsed int
 
 	// Threshold is the share that an [EventThreshold] is about, such as 0.8.

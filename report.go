@@ -113,7 +113,9 @@ func (l *Limiter) reportSettlement(ctx context.Context, charge, by *call.Member,
 	} else {
 		e.Period = longestPeriod(charge.Policy, charge.Now())
 		closed := !e.Period.End.IsZero() && !now.Before(e.Period.End)
-		if reset := by.Forgotten && now.Before(charge.KeptUntil()); closed || reset {
+		reset := by.Forgotten && now.Before(charge.KeptUntil())
+		// If the store has a charge whose reply was lost, there is no receipt to refund it by.
+		if inDoubt := charge.Err() != nil && fault.MayHaveApplied(charge.Err()); closed || reset || inDoubt {
 			e.Units, e.Lapsed = 0, -e.Units
 		}
 	}
