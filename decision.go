@@ -16,7 +16,7 @@ import (
 // A Reason says why a request was refused. It is the "reason" in the response.
 type Reason string
 
-// The reasons. The last three are answered with 503, and the others with 429.
+// The reasons. The last four are answered with 503, and the others with 429.
 const (
 	ReasonLimit      Reason = "limit_exceeded"
 	ReasonInFlight   Reason = "too_many_in_flight" // every permit of an InFlight limit is held
@@ -31,6 +31,7 @@ const (
 	// their tier, their policy or their account could not be looked up.
 	ReasonLookupFailed Reason = "lookup_failed"
 
+	ReasonReserved    Reason = "reserved"    // the room that is left is for requests of a higher priority; see Rule.Reserve
 	ReasonUnavailable Reason = "unavailable" // the store or a verifier is down
 	ReasonContended   Reason = "contended"   // the record, the auth throttle or this process was too busy to decide in time
 	ReasonCanceled    Reason = "canceled"    // the request ended before it was decided
@@ -38,17 +39,13 @@ const (
 
 var reasons = [...]Reason{
 	call.OverLimit: ReasonLimit, call.InFlight: ReasonInFlight, call.TooCostly: ReasonCost,
-	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted, call.Paused: ReasonPaused,
+	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted, call.Paused: ReasonPaused, call.Reserved: ReasonReserved,
 	call.Unavailable: ReasonUnavailable, call.Contended: ReasonContended, call.Canceled: ReasonCanceled,
-}
-
-func (r Reason) undecided() bool {
-	return r == ReasonUnavailable || r == ReasonContended || r == ReasonCanceled
 }
 
 // status returns the HTTP status of a refusal.
 func (r Reason) status() int {
-	if r.undecided() {
+	if r == ReasonReserved || r == ReasonUnavailable || r == ReasonContended || r == ReasonCanceled {
 		return http.StatusServiceUnavailable
 	}
 	return http.StatusTooManyRequests

@@ -75,6 +75,12 @@ func (g *Group) applying(req *http.Request) (rules ruleSet) {
 	return rules
 }
 
+func (g *Group) mustHaveKeySources() {
+	for _, r := range g.rules {
+		must(!r.definition.Load().key.explicit, "rule %q has ExplicitKeys, so it cannot tell who a request is from; give it a key source such as ByIP or Everyone", r.name)
+	}
+}
+
 // ruleOf returns the rule that keeps a record.
 func (g *Group) ruleOf(key *store.Key) *Rule {
 	return g.rules[slices.IndexFunc(g.rules, func(r *Rule) bool { return r.recordName() == key.Rule })]

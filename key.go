@@ -34,6 +34,9 @@ func AccountKey(account string) Key { return newKey(kindAccount, account) }
 // the zero Key if id is empty.
 func CustomKey(kind, id string) Key { return newKey(kindCustom+kind, id) }
 
+// EveryoneKey returns the key that [Everyone] gives all requests. Its text is "custom.all:everyone".
+func EveryoneKey() Key { return CustomKey("all", "everyone") }
+
 func newKey(kind, id string) Key {
 	if id == "" {
 		return Key{}

@@ -17,6 +17,7 @@ import (
 type KeySource struct {
 	find     func(caller) identity
 	accounts bool // it may find an account
+	explicit bool // its rule is not for HTTP
 }
 
 // A caller is a request as one rule sees it.
@@ -56,6 +57,21 @@ func (c caller) identify(source KeySource) (who identity) {
 // ByIP keys on the client's address. Behind a proxy, set [Config.TrustedProxies].
 func ByIP() KeySource {
 	return KeySource{find: func(c caller) identity { return identity{key: c.ipKey()} }}
+}
+
+// Everyone gives all requests one key, [EveryoneKey], and so one quota, as for the capacity of a whole service.
+func Everyone() KeySource {
+	who := identity{key: EveryoneKey()}
+	return KeySource{find: func(caller) identity { return who }}
+}
+
+// ExplicitKeys is the source for a rule that sees no requests, and is given its key in
+// each call such as [Rule.Wait]. The rule's Handler and QuotaHandler panic.
+func ExplicitKeys() KeySource {
+	return KeySource{explicit: true, find: func(c caller) identity {
+		c.rule.warn("a rule with ExplicitKeys is checking requests, and limits them by address; give it a key source", nil)
+		return identity{}
+	}}
 }
 
 // ByBasicAuth keys on the account that verify finds for a Basic-Auth user and password.
@@ -160,6 +176,7 @@ func checkSources(function string, sources []KeySource) (copied []KeySource, acc
 	must(len(sources) > 0, "%s needs a key source", function)
 	for i, s := range sources {
 		must(s.find != nil, "%s: key source %d is empty", function, i+1)
+		must(!s.explicit, "%s: ExplicitKeys finds nobody, so it has to stand alone", function)
 		accounts = accounts || s.accounts
 	}
 	return slices.Clone(sources), accounts

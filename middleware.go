@@ -29,6 +29,7 @@ func (r *Rule) Check(h http.Header, req *http.Request) *Visit { return r.alone.C
 // each rule's decision from [Rule.Decision].
 func (g *Group) Handler(next http.Handler) http.Handler {
 	must(next != nil, "All: the handler is nil")
+	g.mustHaveKeySources()
 	router, _ := next.(*http.ServeMux)
 	return http.HandlerFunc(func(w http.ResponseWriter, req *http.Request) {
 		applies := g.applying(req)
@@ -100,6 +101,9 @@ func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, r
 	key, m := r.storeKey(who.key, r.routeOf(c.request, router)), &use.Own.First
 	r.describe(m, &key, r.chooseInScope(c.entry, &key), r.costFor(c.request)) // tiers.go
 	m.LookupFailed, m.NeedsPermit, m.Outage = m.LookupFailed || who.unsure, true, r.outageFor(c)
+	if r.reserveOf != nil {
+		m.Reserve = reserveUnits(r.reserveOf(c.request))
+	}
 	m.Provisional = m.Policy.Billing != nil
 	if c.visit.group.delays { // It may have to wait for another rule, even without a Delay of its own.
 		m.Patience = r.patience(c.entry, who.key, r.delay, who.unsure)

@@ -75,6 +75,7 @@ func (g *Group) QuotaHandler() http.Handler {
 
 // quotaHandler answers with what toJSON makes of each rule's quota.
 func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
+	g.mustHaveKeySources()
 	for _, r := range g.rules {
 		must(!r.perRoute, "rule %q: QuotaHandler needs one route; choose it with Route", r.name)
 	}

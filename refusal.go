@@ -48,6 +48,7 @@ var sentences = map[Reason]string{
 	ReasonPaused:       "These requests are paused for now.",
 	ReasonFailedAuth:   "Too many failed credentials from this address.",
 	ReasonLookupFailed: "The service cannot look up your limits just now. Try again shortly.",
+	ReasonReserved:     "The service is too busy for this kind of request now.",
 	ReasonUnavailable:  "The service cannot check this request now.",
 	ReasonContended:    "The service is too busy to check this request now.",
 	ReasonCanceled:     "The request ended before it was checked.",
@@ -94,7 +95,7 @@ func (d Decision) retrySeconds() *int64 {
 func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 	kind, title := "quota-exceeded", "Quota exceeded"
 	switch {
-	case d.Reason.undecided() || d.Reason == ReasonLookupFailed:
+	case d.Reason.status() == http.StatusServiceUnavailable || d.Reason == ReasonLookupFailed:
 		kind, title = "temporary-reduced-capacity", "Temporarily reduced capacity"
 	case d.Reason == ReasonBlocked || d.Reason == ReasonBanned || d.Reason == ReasonFailedAuth:
 		kind, title = "abnormal-usage-detected", "Abnormal usage detected"

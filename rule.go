@@ -51,6 +51,8 @@ type options struct {
 	outage    OutageMode
 	shadow    bool
 	delay     time.Duration
+	reserve   float64
+	reserveOf func(*http.Request) float64
 
 	skipAnonymous bool
 	headerFuncs   []func(http.Header, Decision)
@@ -82,6 +84,9 @@ func (r *Rule) recordName() string {
 func (r *Rule) describe(m *call.Member, key *store.Key, choice choice, cost int) {
 	m.Key, m.Policy, m.LookupFailed = *key, choice.policy, choice.lookupFailed
 	m.Cost, m.Outage = min(max(int64(cost), 1), store.MaxCount+1), &r.outage.mode
+	if r.reserve > 0 {
+		m.Reserve = reserveUnits(r.reserve)
+	}
 }
 
 // inRule adds the rule's name to err, if there is one.

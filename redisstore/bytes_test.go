@@ -92,7 +92,7 @@ func TestScriptWritesWhatGoWould(t *testing.T) {
 
 			if !simple && rng.IntN(12) == 0 {
 				req = store.Request{
-					Op: oneOf(rng, store.Boost, store.Pause, store.Regrant, store.Grant), Key: key, Timeout: time.Minute, Limits: limits,
+					Op: oneOf(rng, store.Boost, store.Pause, store.Regrant, store.Grant, store.Claim, store.Unclaim), Key: key, Timeout: time.Minute, Limits: limits,
 					Duration: oneOf(rng, 0, 50*time.Millisecond, 700*time.Millisecond), Factor: oneOf(rng, 1.001, 2.5, 1000),
 					Cost: oneOf[int64](rng, 0, 1, 2), Granted: oneOf[int64](rng, 0, 1, 2),
 				}

@@ -31,6 +31,7 @@ var (
 		"UNBAN": int64(store.Unban), "RESET": int64(store.Reset), "PROBE": int64(store.Probe), "GRANT": int64(store.Grant),
 		"RENEW": int64(store.Renew), "RELEASE": int64(store.Release), "REFUND": int64(opRefund),
 		"REGRANT": int64(store.Regrant), "BOOST": int64(store.Boost), "PAUSE": int64(store.Pause),
+		"CLAIM": int64(store.Claim), "UNCLAIM": int64(store.Unclaim), "CLAIM_LIFE": store.ClaimLife.Milliseconds(),
 
 		"SLIDING": int64(store.Sliding), "ALIGNED": int64(store.Aligned), "BUCKET": int64(store.Bucket),
 		"CALENDAR": int64(store.Calendar), "IN_FLIGHT": int64(store.InFlight),

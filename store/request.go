@@ -64,7 +64,16 @@ const (
 	// pause, except that a zero Duration ends one. A Bucket does not fill
 	// during a pause, and has one token at its end.
 	Pause
+	// Claim makes Cost the record's [Standing.Ticket] for [ClaimLife], unless that has
+	// a lower one. It is how an instance tells the others that it has a waiter whom they keep
+	// overtaking. The store only keeps and reports the ticket, and decides nothing by it.
+	Claim
+	// Unclaim ends the claim, if its ticket is Cost.
+	Unclaim
 )
+
+// ClaimLife is how long a [Claim] lasts.
+const ClaimLife = 2503 * time.Millisecond
 
 // A Request is one operation on one record. Its durations are whole milliseconds.
 type Request struct {

@@ -55,7 +55,7 @@ type Usage struct {
 	Granted int64 // what has been added to a Calendar limit in this period
 }
 
-// Standing is a key's strikes and penalties, and any boost or pause. The zero value is a clean slate.
+// Standing is a key's strikes and penalties, and any boost, pause or claim. The zero value is a clean slate.
 type Standing struct {
 	Strikes    int
 	NextStrike time.Duration // until a refusal can count as another strike
@@ -67,4 +67,6 @@ type Standing struct {
 	Boost  time.Duration // until the boost ends
 	Factor float64       // by which it multiplies the limits
 	Pause  time.Duration // until the pause ends
+
+	Ticket int64 // of a [Claim], or zero
 }

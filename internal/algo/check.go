@@ -10,7 +10,7 @@ import (
 
 // Check returns an error for an operation, an algorithm or a zone that this process does not know.
 func Check(req *store.Request) error {
-	if req.Op < store.Take || req.Op > store.Pause {
+	if req.Op < store.Take || req.Op > store.Unclaim {
 		return fmt.Errorf("operation %d: %w", req.Op, errors.ErrUnsupported)
 	}
 	for i := range req.Limits {

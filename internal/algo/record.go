@@ -149,6 +149,12 @@ func (r *Record) Apply(req *store.Request, res *store.Result) {
 		r.changed = true
 	case store.Regrant:
 		res.Allowed, r.changed = r.regrant(req), true
+	case store.Claim:
+		r.claim(req.Cost)
+		r.changed = true
+	case store.Unclaim:
+		r.unclaim(req.Cost)
+		r.changed = true
 	case store.Boost:
 		r.setBoost(req.Duration.Milliseconds(), Thousandths(req.Factor))
 		r.changed = true

@@ -38,6 +38,7 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 			Block:      s.block,
 		}
 	}
+	res.Standing.Ticket = r.ticket()
 	if a, s := &r.adjustments, &res.Standing; a.ends() > 0 {
 		s.Boost, s.Factor, s.Pause = r.span(r.until(a.boostEnd)), Factor(a.boost), r.span(r.until(a.pauseEnd))
 	}

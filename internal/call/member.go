@@ -37,6 +37,9 @@ type Member struct {
 	// Replaced says that the store has made the change to Replaces.
 	Replaced bool
 
+	// Reserve is the share of each limit that the member may not use, in hundredths of a percent.
+	Reserve uint16
+
 	// Permit is set while the member asks for a permit, and afterwards if it holds one.
 	Permit *Permit
 
@@ -141,6 +144,20 @@ func (m *Member) Amounts(op store.Op) (cost, refund int64) {
 		return max(change, 0), max(-change, 0)
 	}
 	return m.Cost, m.Replaces.Receipt.Cost
+}
+
+// Reserved returns the part of a capacity that the member may not use.
+func (m *Member) Reserved(capacity int64) int64 { return limit.Share(m.Reserve).Of(capacity) }
+
+// WouldAdmit reports whether the usage after m, which was admitted, also leaves the reserve of another member, under its rates and in flight.
+func (m *Member) WouldAdmit(other *Member) (rates, inFlight bool) {
+	rates, inFlight = true, true
+	for i := 0; other.Reserve > m.Reserve && i < len(m.Usage); i++ {
+		u, whole := &m.Usage[i], algo.Capacity(new(algo.Boosted(m.Limits()[i], m.Standing().Factor)))
+		fits := u.Used <= u.Capacity+m.Reserved(whole)-other.Reserved(whole)
+		rates, inFlight = rates && (fits || u.InFlight), inFlight && (fits || !u.InFlight)
+	}
+	return rates, inFlight
 }
 
 // Patient reports whether the member would rather wait than be refused.

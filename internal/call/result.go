@@ -20,6 +20,7 @@ const (
 	Banned
 	Demoted
 	Paused
+	Reserved // there is no room outside the member's reserve
 
 	Unavailable
 	Contended

@@ -120,7 +120,7 @@ func (e *Entry) Take(uses ...*Use) {
 	}
 }
 
-// A raise is a use whose cost is higher than that of an earlier charge, which it replaces.
+// A raise is a use whose cost or reserve is higher than that of an earlier charge, which it replaces.
 type raise struct {
 	use      *Use
 	earlier  *Charge // is locked
@@ -139,14 +139,16 @@ func (e *Entry) share(uses []*Use) (raises []raise) {
 		if c == nil {
 			continue
 		}
-		switch c.lock(); {
+		c.lock()
+		switch ratesFit, permitFits := c.Member().WouldAdmit(m); {
 		case c.settled.Load(): // as it may have been during the wait
 			c.unlock()
-		case m.Cost <= c.Member().Cost:
+		case m.Cost <= c.Member().Cost && ratesFit && permitFits:
 			u.share(c)
 			c.unlock()
-		default:
-			m.NeedsPermit, raises = false, append(raises, raise{use: u, earlier: c})
+		default: // If the permit further out is in this use's reserve, it needs another that is not.
+			m.Cost, m.NeedsPermit = max(m.Cost, c.Member().Cost), !permitFits
+			raises = append(raises, raise{use: u, earlier: c})
 		}
 	}
 	return raises

@@ -17,6 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/layer/lease"
 	"github.com/ratelimit/ratelimit/internal/layer/pause"
 	"github.com/ratelimit/ratelimit/internal/layer/queue"
+	"github.com/ratelimit/ratelimit/internal/layer/reserve"
 	"github.com/ratelimit/ratelimit/internal/layer/threshold"
 	"github.com/ratelimit/ratelimit/internal/layer/trial"
 	"github.com/ratelimit/ratelimit/internal/limit"
@@ -64,7 +65,8 @@ func New(c Config) *Stack {
 	recoveryTime := 1500*time.Millisecond + 5*timeout
 
 	s := &Stack{store: c.Store}
-	leases := lease.New(lease.Config{RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
+	reserves := new(reserve.Layer)
+	leases := lease.New(lease.Config{Next: reserves, RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
 	pauses := &pause.Layer{Next: leases, Now: c.Now, Failing: s.failing}
 	thresholds := &threshold.Layer{Next: pauses, OnReached: c.OnThreshold}
 	s.queues = &queue.Layer{
@@ -77,7 +79,7 @@ func New(c Config) *Stack {
 	taker, _ := c.Store.(store.AllTaker)
 	atomic := func() bool { return taker != nil && taker.TakesAll() }
 	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
-		leases.Next = &group.Layer{Next: bottom, Atomic: atomic, Workers: 1}
+		reserves.Next = &group.Layer{Next: bottom, Atomic: atomic, Workers: 1}
 		thresholds.Markers = bottom
 		return s
 	}
@@ -88,7 +90,7 @@ func New(c Config) *Stack {
 		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
 		Denials: s.denials, Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
-	leases.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
+	reserves.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
 	thresholds.Markers = s.breakers
 
 	s.breakers.Awaited = s.fallback.HasPending

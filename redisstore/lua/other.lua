@@ -65,6 +65,10 @@ local function amend(r, op, policy, amount, at, stop)
     pause(r, policy, amount)
   elseif op == PAUSE then
     resume(r)
+  elseif op == CLAIM or op == UNCLAIM then -- claim.go
+    local w = window(r, {algorithm = ALIGNED, size = CLAIM_LIFE})
+    if op == CLAIM and (w.used == 0 or amount <= w.used) then w.used, w.first, w.last = amount, r.now, r.now end
+    if op == UNCLAIM and amount == w.used then clear(w) end
   elseif op == RENEW then
     renew(r, policy[1], at, stop)
   elseif op == RELEASE then

@@ -93,6 +93,24 @@ func pause(t *testing.T, s Subject) {
 	assert.Equal(t, 1, passes(t, st, req, 5))
 }
 
+func claim(t *testing.T, s Subject) {
+	st, clock := openAt(t, s)
+	req := take(100, time.Hour)
+	do(t, st, req)
+	after := func(op store.Op, ticket int64) int64 {
+		do(t, st, store.Request{Op: op, Key: req.Key, Timeout: req.Timeout, Cost: ticket})
+		res := do(t, st, req)
+		assert.True(t, res.Allowed)
+		return res.Standing.Ticket
+	}
+	assert.Equal(t, []int64{50, 50, 40, 40, 0, store.MaxCount},
+		[]int64{after(store.Claim, 50), after(store.Claim, 60), after(store.Claim, 40), after(store.Unclaim, 50), after(store.Unclaim, 40), after(store.Claim, store.MaxCount)})
+	clock.Add(store.ClaimLife.Milliseconds() - 1)
+	assert.NotZero(t, do(t, st, req).Standing.Ticket)
+	clock.Add(1)
+	assert.Zero(t, do(t, st, req).Standing.Ticket)
+}
+
 func forgotten(t *testing.T, s Subject) {
 	st, _ := openAt(t, s)
 	req := take(10, time.Hour)

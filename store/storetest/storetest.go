@@ -47,7 +47,7 @@ type Subject struct {
 	// TakesAll adds the checks of [store.TakeAll].
 	TakesAll bool
 
-	// Adjustments adds the checks of [store.Regrant], [store.Boost] and [store.Pause], of
+	// Adjustments adds the checks of [store.Regrant], [store.Boost], [store.Pause] and [store.Claim], of
 	// [store.Result.Forgotten], and that a zone's other names share its usage. They need OpenAt.
 	Adjustments bool
 }
@@ -91,6 +91,7 @@ func Run(t *testing.T, s Subject) {
 		run("Regrant", regrant)
 		run("Boost", boost)
 		run("Pause", pause)
+		run("Claim", claim)
 		run("Forgotten", forgotten)
 		run("ZoneNames", zoneNames)
 	}

@@ -23,7 +23,7 @@ type Layer struct {
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
-	if c.Op == store.Renew || c.Op == store.Release { // Their answers leave out the rates.
+	if c.Op == store.Renew || c.Op == store.Release || c.Op == store.Claim || c.Op == store.Unclaim { // Their answers leave out the rates.
 		return l.Next.Do(ctx, c)
 	}
 	var room [store.MaxMembers]version

@@ -10,6 +10,7 @@ import (
 // Queues for several keys can share one, as an organisation's users do. Without
 // an order among them, cheap requests in one queue would starve a dear one in
 // another. So a waiter yields to an earlier one that only their shared keys hold up.
+// It also yields to a later one with a smaller reserve, and never to one with a larger.
 
 // maxRivals is how many of a key's queues a waiter looks at. Of more, it sees a random choice.
 const maxRivals = 256
@@ -18,7 +19,7 @@ const maxRivals = 256
 func (l *Layer) mustYield(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.ahead(w) != nil
+	return l.ahead(w) != nil || l.isOutranked(w)
 }
 
 // The functions below need the layer's lock.
@@ -41,7 +42,7 @@ func (l *Layer) ahead(w *waiter) *queue {
 
 func (q *queue) goesBefore(w *waiter) bool {
 	first := q.waiters.Front().Value.(*waiter)
-	if first.number > w.number || !first.waiting || q.last.final {
+	if !first.outranks(w) || !first.waiting || q.last.final {
 		return false
 	}
 	heldUp := false
@@ -57,6 +58,21 @@ func (q *queue) goesBefore(w *waiter) bool {
 		}
 	}
 	return heldUp
+}
+
+func (w *waiter) outranks(other *waiter) bool {
+	if ours, theirs := w.reserve(), other.reserve(); ours != theirs {
+		return ours < theirs
+	}
+	return w.number < other.number
+}
+
+// reserve returns the largest of the waiter's reserves.
+func (w *waiter) reserve() (largest uint16) {
+	for _, d := range w.demands {
+		largest = max(largest, d.reserve)
+	}
+	return largest
 }
 
 // wakeYielding has those that yield to the queue look again.

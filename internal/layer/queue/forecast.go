@@ -136,7 +136,9 @@ func (a *answer) refuse(w *waiter, ahead *costs) {
 				}
 			}
 			res.Allowed = res.Wait() == 0
-			m.SetAnswer(store.Take, &res)
+			if m.SetAnswer(store.Take, &res); m.Reserve > 0 && (m.Reason == call.OverLimit || m.Reason == call.InFlight) {
+				m.Reason = call.Reserved
+			}
 		}
 		m.Degraded, m.Failure = known.Degraded, known.Failure
 	}

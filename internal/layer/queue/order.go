@@ -48,7 +48,7 @@ type action int
 const (
 	sleep  action = iota
 	take          // ask the store for admission
-	look          // find out whether a member whose time is up stands in the way
+	look          // find out whether a member whose time is up stands in the way, or a claim still does
 	giveUp        // leave with the refusal that its members have been given
 )
 
@@ -96,8 +96,13 @@ func (l *Layer) turn(w *waiter) (_ action, until time.Time) {
 	}
 	if ask {
 		// At the last moment, it yields to nobody and gets what is there.
-		if w.yieldTo(l.ahead(w)); w.yieldsTo == nil || !end.After(now) {
+		w.yieldTo(l.ahead(w))
+		if !end.After(now) || w.yieldsTo == nil && !l.isOutranked(w) {
+			w.heldBackSince = time.Time{}
 			return take, now
+		}
+		if w.yieldsTo == nil && w.nextLook().Before(until) {
+			until = w.nextLook()
 		}
 	}
 	switch {
@@ -246,7 +251,11 @@ func (q *queue) readyAt(w *waiter) (ready time.Time, tooLate bool) {
 	} else if q.last.lacksPermit() { // All of them are held here, and a release wakes the queue.
 		ready = q.last.at.Add(maxSleep)
 	}
-	if latest := q.last.at.Add(maxSleep); ready.After(latest) {
+	latest := q.last.at.Add(maxSleep)
+	if due, ok := w.claimsDue(q.last.lacksPermit()); ok {
+		latest = due
+	}
+	if ready.After(latest) {
 		ready = latest
 	}
 	return ready, tooLate

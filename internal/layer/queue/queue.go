@@ -2,7 +2,8 @@
 //
 // Requests for the same keys wait in one queue, in the order of their arrival.
 // Only the first asks the store, and only when the last answer says that there
-// may be room (forecast.go). Queues that share a key take turns at it (fairness.go).
+// may be room (forecast.go). Queues that share a key take turns at it (fairness.go),
+// and so do instances (claims.go).
 package queue
 
 import (
@@ -26,7 +27,8 @@ type Layer struct {
 	// HeldPermits returns how many permits this instance holds on a record.
 	HeldPermits func(*store.Key) int64
 
-	size atomic.Int64 // queues; at zero, Wake skips the lock
+	size      atomic.Int64 // queues; at zero, Wake skips the lock
+	anyClaims atomic.Bool
 
 	mu        sync.Mutex
 	queues    map[keyhash.Sum]*queue // by all of a queue's keys together
@@ -34,6 +36,9 @@ type Layer struct {
 	byKey     index                  // all
 	waiting   int
 	arrivals  uint64
+
+	claims      map[keyhash.Sum]*claim
+	claimsSwept time.Time
 }
 
 // Do implements [call.Layer].
@@ -63,6 +68,7 @@ func (l *Layer) wait(ctx context.Context, c *call.Call) error {
 	if !l.join(w) {
 		return w.err()
 	}
+	defer l.unclaimAll(ctx, w)
 	defer l.leave(w, nil) // after a panic too
 
 	if !w.waiting && l.mustYield(w) {
@@ -85,6 +91,7 @@ func (l *Layer) step(ctx context.Context, w *waiter) (decided bool) {
 	case take:
 		a := l.ask(ctx, store.Take, w)
 		if a.refused && !a.final && l.stay(w, a) {
+			l.claimIfOvertaken(ctx, w, a)
 			return false
 		}
 		l.leave(w, a)
@@ -124,7 +131,8 @@ func (l *Layer) ask(ctx context.Context, op store.Op, w *waiter) *answer {
 
 	a := &answer{at: time.Now()}
 	a.took, w.askedAt = a.at.Sub(sent), a.at
-	for _, m := range members {
+	for i, m := range members {
+		l.noteClaim(w, i, m)
 		a.members = append(a.members, *m)
 		a.refused = a.refused || m.Refused()
 		a.final = a.final || m.Refused() && (!m.Patient() || !mayPassLater(m))

@@ -22,6 +22,7 @@ type waiter struct {
 	arrived time.Time
 	askedAt time.Time // when the store last answered it
 	wakeUp  chan struct{}
+	claimant
 
 	// The layer's lock guards these, which only the waiter's own goroutine changes.
 	queue        *queue
@@ -39,6 +40,7 @@ type demand struct {
 	cost        int64
 	limits      []store.Limit
 	needsPermit bool
+	reserve     uint16
 	until       time.Time // when its patience ends; zero if it has none
 }
 
@@ -48,7 +50,7 @@ func newWaiter(ctx context.Context, c *call.Call) *waiter {
 	w := &waiter{call: c, arrived: time.Now(), wakeUp: make(chan struct{}, 1)}
 	deadline, hasDeadline := ctx.Deadline()
 	for _, m := range c.Members {
-		d := demand{key: keyhash.Of(&m.Key), cost: m.Cost, limits: m.Policy.Limits, needsPermit: m.NeedsPermit && m.Policy.InFlight() != nil}
+		d := demand{key: keyhash.Of(&m.Key), cost: m.Cost, limits: m.Policy.Limits, reserve: m.Reserve, needsPermit: m.NeedsPermit && m.Policy.InFlight() != nil}
 		if m.Patient() {
 			if d.until = w.arrived.Add(min(m.Patience.Max, store.MaxDuration)); hasDeadline && deadline.Before(d.until) {
 				d.until = deadline
@@ -62,8 +64,8 @@ func newWaiter(ctx context.Context, c *call.Call) *waiter {
 // queueID names the queue of the waiters that want the same as w.
 func (w *waiter) queueID() (id keyhash.Sum) {
 	for _, d := range w.demands {
-		id = keyhash.Sum{id[0]*31 + d.key[0], id[1]*31 + d.key[1]}
-		if d.needsPermit { // One that needs none has another queue, since it may hold the permit that these wait for.
+		id = keyhash.Sum{id[0]*31 + d.key[0], id[1]*31 + d.key[1] + uint64(d.reserve)} // Each priority has its own.
+		if d.needsPermit {                                                             // One that needs none has another queue, since it may hold the permit that these wait for.
 			id[0]++
 		}
 	}
@@ -131,7 +133,7 @@ func (w *waiter) err() error {
 // mayPassLater reports whether waiting can cure m's refusal.
 func mayPassLater(m *call.Member) bool {
 	switch m.Reason {
-	case call.OverLimit, call.InFlight, call.Demoted, call.Paused:
+	case call.OverLimit, call.InFlight, call.Demoted, call.Paused, call.Reserved:
 		return m.Wait() != store.Forever
 	case call.Unavailable, call.Contended:
 		return !fault.Permanent(m.Err())

@@ -48,7 +48,7 @@ func follow(c *call.Call, m *call.Member, err error) *call.Member {
 	}
 	trial := &call.Member{
 		Key: m.Key, Policy: m.Policy.Trial, Cost: m.Cost, Outage: m.Outage,
-		LookupFailed: m.LookupFailed, NeedsPermit: m.NeedsPermit,
+		LookupFailed: m.LookupFailed, NeedsPermit: m.NeedsPermit, Reserve: m.Reserve,
 	}
 	trial.Key.Rule += suffix
 	return trial

@@ -1,0 +1,69 @@
+package pause
+
+import (
+	"context"
+	"errors"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/call/calltest"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+func newLayer() (*Layer, *calltest.Fake) {
+	next := calltest.New()
+	return &Layer{Next: next, Now: time.Now, Failing: func(*store.Key) bool { return false }}, next
+}
+
+func member(caller string) *call.Member { return calltest.Member(caller, 1, calltest.PerHour(10)) }
+
+func pauseFor(l *Layer, caller string, d time.Duration) error {
+	return l.Do(context.Background(), &call.Call{Op: store.Pause, Members: []*call.Member{member(caller)}, Duration: d})
+}
+
+func TestAPauseHoldsWhileItIsOnItsWay(t *testing.T) {
+	l, next := newLayer()
+	next.Before(func(req *store.Request) error {
+		if req.Op == store.Pause {
+			assert.Equal(t, call.Paused, calltest.Do(l, store.Take, member("alice"), member("bob")).Reason)
+		}
+		return nil
+	})
+	require.NoError(t, pauseFor(l, "alice", time.Minute))
+	assert.Equal(t, []int64{0}, next.Used(member("bob")))
+	assert.Empty(t, l.pending, "from now on the store decides")
+}
+
+func TestAStoreWithoutPausesIsAskedOnce(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, next := newLayer()
+		next.Fail(errors.ErrUnsupported)
+		require.ErrorIs(t, pauseFor(l, "alice", time.Minute), errors.ErrUnsupported)
+		next.Fail(nil)
+		time.Sleep(59 * time.Second)
+		assert.Equal(t, []store.Op{store.Pause}, next.Ops())
+		assert.Equal(t, call.Paused, calltest.Do(l, store.Take, member("alice")).Reason)
+		time.Sleep(2 * time.Second)
+		synctest.Wait()
+		assert.Zero(t, l.size.Load())
+	})
+}
+
+func TestPendingPausesAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, next := newLayer()
+		next.Fail(calltest.ErrDown)
+		for i := range maxPending + 10 {
+			require.Error(t, pauseFor(l, strconv.Itoa(i), time.Millisecond))
+		}
+		assert.EqualValues(t, maxPending, l.size.Load())
+		time.Sleep(time.Second)
+		assert.Zero(t, l.size.Load())
+	})
+}
