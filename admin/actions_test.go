@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"fmt"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/memstore"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 func TestEachChangeIsMadeAndLogged(t *testing.T) {
@@ -23,7 +25,7 @@ func TestEachChangeIsMadeAndLogged(t *testing.T) {
 		assert.Equal(t, time.Now().Add(90*time.Minute).Unix(), in.bans("").Bans[0].Until)
 
 		report := in.post("ban", `{"key":"account:alice","duration":"forever"}`)
-		assert.Equal(t, []result{{Rule: "api"}, {Rule: "reports"}}, report.Results)
+		assert.Equal(t, []result{{Rule: "api", Outcome: done}, {Rule: "reports", Outcome: done}}, report.Results)
 		assert.Equal(t, 9999, time.Unix(in.bans("").Bans[0].Until, 0).UTC().Year())
 
 		in.post("unban", `{"key":"account:alice","rule":"api"}`)
@@ -167,4 +169,93 @@ func TestBanDurations(t *testing.T) {
 		assert.Equal(t, want, got, text)
 		assert.Equal(t, want == 0, err != nil, text)
 	}
+}
+
+func TestAChangeToEveryRuleWarnsOnlyOfThoseThatCanApply(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		in.limiter.Rule("unused", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(1)))
+		in.take(in.api, alice, 1)
+		in.take(in.reports.Route("/a"), ratelimit.CustomKey("team", "acme"), 1)
+		for _, r := range in.post("ban", `{"key":"account:alice","duration":"1h"}`).Results {
+			assert.Empty(t, r.Warning, r.Rule)
+		}
+		assert.True(t, in.caller("alice").Quotas[1].CountsOthers)
+	})
+}
+
+func TestListedQuotasAreTheOnlyOnesChanged(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		in.post("ban", `{"key":"account:alice","duration":"1h"}`)
+		require.NoError(t, in.api.Route("/a").Ban(t.Context(), alice, time.Hour))
+		in.post("unban", `{"key":"account:alice","quotas":[{"rule":"api","route":"/a"},{"rule":"reports"}]}`)
+		assert.Equal(t, []string{"account:alice api"}, in.listed())
+		assert.Contains(t, in.log.String(), "action=unban user=sam key=account:alice rule=api,reports route=/a,")
+	})
+}
+
+func TestBoostsAndPauses(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		end := time.Now().Unix() + 3600
+		for range 2 { // The second try leaves the end where it is.
+			in.post("boost", fmt.Sprintf(`{"key":"account:alice","rule":"api","factor":3,"until":%d}`, end))
+			in.post("ban", fmt.Sprintf(`{"key":"account:bob","rule":"api","until":%d}`, end))
+			time.Sleep(time.Minute)
+		}
+		q := in.caller("alice").Quotas[0]
+		assert.Equal(t, []any{3.0, end, 6}, []any{q.Boost, q.BoostedUntil, *q.Limits[0].Limit})
+		assert.Equal(t, end, in.caller("bob").Quotas[0].BannedUntil)
+		in.post("unboost", `{"key":"account:alice"}`)
+		assert.Zero(t, in.caller("alice").Quotas[0].Boost)
+
+		assert.Contains(t, in.post("boost", `{"key":"account:bob","rule":"api","factor":1.001,"duration":"1d"}`).Results[0].Warning, "still refused")
+		assert.Contains(t, in.post("boost", `{"key":"account:staff","rule":"api","factor":2,"duration":"1d"}`).Results[0].Warning, "no effect")
+
+		require.NoError(t, in.api.Pause(t.Context(), alice, time.Hour))
+		assert.Equal(t, time.Now().Unix()+3600, in.caller("alice").Quotas[0].PausedUntil)
+		in.post("resume", `{"key":"account:alice","rule":"api"}`)
+		assert.Equal(t, 1, in.take(in.api, alice, 1))
+	})
+}
+
+func TestAChangeThatTheStoreDidNotTakeIsNotDone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSharedStore()
+		in := newInstance(t, s, Config{})
+		in.ban(alice, time.Hour)
+		in.take(in.api, alice, 1)
+
+		s.refusing.Store(true)
+		assert.NotEmpty(t, in.overview().Nodes[0].Error, "an instance without requests notices")
+		for action, fields := range map[string]string{
+			"unban": "", "reset": "", "resume": "", "unboost": "", "ban": `,"duration":"1h"`, "boost": `,"rule":"api","factor":2,"duration":"1h"`,
+			"grant": `,"rule":"reports","units":1`, "revoke": `,"rule":"reports","units":1,"old_total":1`,
+		} {
+			f := in.postFailing(503, action, `{"key":"account:alice"`+fields+`}`)
+			assert.Equal(t, notDone, f.Outcome, action)
+			assert.Equal(t, "Not done, and nothing has changed. The store is down or too busy.", f.Message, action)
+		}
+		assert.Zero(t, in.take(in.api, alice, 1))
+	})
+}
+
+func TestAChangeThatIsPartlyMadeIsNeitherDoneNorNotDone(t *testing.T) {
+	results := make([]result, 2)
+	results[0].setOutcome(nil)
+	results[1].setOutcome(store.ErrNotApplied)
+	f := changeFailure("ban", results, store.ErrNotApplied)
+	assert.Equal(t, notConfirmed, f.Outcome)
+	assert.Contains(t, f.Message, "1 of 2 changes were not done, and the others were.")
+}
+
+func TestABanWhoseReplyWasLostIsListed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newSharedStore()
+		in := newInstance(t, s, Config{Index: memstore.NewIndex()})
+		s.losing.Store(true)
+		assert.Equal(t, notConfirmed, in.postFailing(503, "ban", `{"key":"account:alice","rule":"api","duration":"forever"}`).Outcome)
+		assert.Equal(t, []string{"account:alice api"}, in.listed())
+	})
 }

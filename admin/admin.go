@@ -1,5 +1,5 @@
 // Package admin serves a page, and the JSON behind it, on which support staff
-// can find a caller, see why they are refused, and lift a ban.
+// can find a caller, see why they are refused, and lift a ban or raise their limits.
 //
 //	mux.Handle("/admin/", admin.New(limiter, isStaff, admin.Config{Index: redisStore.Index()}))
 //
@@ -47,6 +47,9 @@ func (c Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) 
 // turn a request away, authorize may write its own answer, such as a 401 or a
 // redirect. If it writes none, the answer is 403.
 //
+// To learn whether to show its buttons, the page has authorize asked about a POST
+// once at each load. That request changes nothing, and its answer is discarded. See [IsProbe].
+//
 // New panics if limiter or authorize is nil, or if c has a mistake.
 func New(limiter *ratelimit.Limiter, authorize func(http.ResponseWriter, *http.Request) (user string, ok bool), c Config) http.Handler {
 	switch {
@@ -59,6 +62,7 @@ func New(limiter *ratelimit.Limiter, authorize func(http.ResponseWriter, *http.R
 	}
 	h := &handler{limiter: limiter, authorize: authorize, logger: c.logger}
 	limiter.Observe(h.traffic.observe)
+	limiter.Observe(h.refusals.observe)
 	limiter.Observe(noteLookupError)
 	if c.Index != nil {
 		h.indexer = newIndexer(c, limiter)
@@ -73,6 +77,7 @@ type handler struct {
 	logger      func() *slog.Logger
 	crossOrigin http.CrossOriginProtection
 	traffic     traffic
+	refusals    refusalLog
 	indexer     *indexer // nil without Config.Index
 }
 
@@ -94,10 +99,15 @@ var routes = map[string]route{
 	"top":      {http.MethodGet, (*handler).top},
 	"caller":   {http.MethodGet, (*handler).caller},
 	"bans":     {http.MethodGet, (*handler).bans},
+	"rights":   {http.MethodGet, (*handler).rights},
 	"ban":      {http.MethodPost, (*handler).ban},
 	"unban":    {http.MethodPost, (*handler).unban},
 	"reset":    {http.MethodPost, (*handler).reset},
 	"grant":    {http.MethodPost, (*handler).grant},
+	"revoke":   {http.MethodPost, (*handler).revoke},
+	"boost":    {http.MethodPost, (*handler).boost},
+	"unboost":  {http.MethodPost, (*handler).unboost},
+	"resume":   {http.MethodPost, (*handler).resume},
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {

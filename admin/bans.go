@@ -1,9 +1,9 @@
 package admin
 
 import (
+	"cmp"
 	"context"
 	"encoding/base64"
-	"fmt"
 	"net/http"
 	"strconv"
 	"strings"
@@ -51,11 +51,15 @@ func (h *handler) bans(ctx context.Context, r request) (any, error) {
 		}
 	}
 
+	if by := query.Get("by"); by != "" && by != "caller" {
+		return nil, badRequest(`"by" must be "caller", or left out.`)
+	}
+
 	ctx, cancel := context.WithTimeout(ctx, longestListing)
 	defer cancel()
 	s := scan{
 		index: h.indexer.index, rules: rulesOf(h.limiter), text: strings.TrimSpace(query.Get("q")),
-		after: string(after), deadline: time.Now().Add(longestScan),
+		after: string(after), deadline: time.Now().Add(longestScan), byCaller: query.Get("by") == "caller",
 	}
 	h.indexer.catchUp(ctx)
 	page, err := h.readPage(ctx, &s, size)
@@ -67,7 +71,7 @@ func (h *handler) bans(ctx context.Context, r request) (any, error) {
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("the list of bans cannot be read: %w", err)
+		return nil, &failure{status: http.StatusServiceUnavailable, Message: "The list of bans cannot be read, because its store did not answer.", Detail: err.Error()}
 	}
 	return page, nil
 }
@@ -76,8 +80,9 @@ func (h *handler) bans(ctx context.Context, r request) (any, error) {
 func (h *handler) readPage(ctx context.Context, s *scan, size int) (banPage, error) {
 	page := banPage{Bans: []ban{}}
 	start := s.after
-	for len(page.Bans) < size && s.canGoOn() {
-		records, ends, err := s.next(ctx, size-len(page.Bans))
+	rows, lastRow := 0, ""
+	for (rows < size || s.mayContinue(lastRow)) && s.canGoOn() {
+		records, ends, err := s.next(ctx, size-rows, lastRow)
 		if err != nil && ctx.Err() != nil && s.after != start {
 			break // Time is up, and the next page goes on from here.
 		}
@@ -85,13 +90,17 @@ func (h *handler) readPage(ctx context.Context, s *scan, size int) (banPage, err
 			return page, err
 		}
 		for i, q := range s.rules.peek(ctx, records) {
-			switch {
-			case q.surelyClear():
+			if q.surelyClear() {
 				h.indexer.remove(q.record)
-			case q.penaltyEnd() != 0:
-				page.Bans = append(page.Bans, ban{q, q.penaltyEnd()})
-			case ends[i].After(time.Now()):
-				page.Bans = append(page.Bans, ban{q, unix(ends[i])})
+				continue
+			}
+			if q.penaltyEnd() == 0 && !ends[i].After(time.Now()) {
+				continue
+			}
+			q.UsedUp = q.BannedUntil != 0 && h.isUsedUp(&q)
+			page.Bans = append(page.Bans, ban{q, cmp.Or(q.penaltyEnd(), unix(ends[i]))})
+			if name, _ := q.record.name(); s.rowOf(name) != lastRow {
+				rows, lastRow = rows+1, s.rowOf(name)
 			}
 		}
 	}
@@ -106,6 +115,7 @@ type scan struct {
 	index    store.Index
 	rules    ruleSet
 	text     string // that a key has to mention
+	byCaller bool   // a page's size counts callers, and not penalties
 	deadline time.Time
 
 	after    string             // the last name that was looked at
@@ -116,15 +126,29 @@ type scan struct {
 func (s *scan) atEnd() bool   { return s.readLast && len(s.ahead) == 0 }
 func (s *scan) canGoOn() bool { return !s.atEnd() && time.Now().Before(s.deadline) }
 
-// next returns up to n more records that match, with their ends. It may return none before the end.
-func (s *scan) next(ctx context.Context, n int) (records []record, ends []time.Time, err error) {
+// rowOf returns what a page's size counts: the name itself, or its caller, whose names are adjacent.
+func (s *scan) rowOf(name string) string {
+	if s.byCaller {
+		name, _, _ = splitName(name)
+	}
+	return name
+}
+
+// mayContinue reports whether the next name may belong to row.
+func (s *scan) mayContinue(row string) bool {
+	return s.byCaller && (len(s.ahead) == 0 || s.rowOf(s.ahead[0].Name) == row)
+}
+
+// next returns the matching records of the rest of lastRow and of up to n more rows,
+// with their ends. It may return none before the end.
+func (s *scan) next(ctx context.Context, n int, lastRow string) (records []record, ends []time.Time, err error) {
 	if len(s.ahead) == 0 {
 		if s.ahead, err = s.index.List(ctx, s.after, store.MaxIndexBatch); err != nil {
 			return nil, nil, err
 		}
 		s.readLast = len(s.ahead) < store.MaxIndexBatch
 	}
-	for len(s.ahead) > 0 && len(records) < n {
+	for len(s.ahead) > 0 && (n > 0 || s.mayContinue(lastRow)) {
 		entry := s.ahead[0]
 		s.after, s.ahead = entry.Name, s.ahead[1:]
 		if !mentions(entry.Name, s.text) {
@@ -132,6 +156,9 @@ func (s *scan) next(ctx context.Context, n int) (records []record, ends []time.T
 		}
 		if r, ok := s.rules.parse(entry.Name); ok {
 			records, ends = append(records, r), append(ends, entry.End)
+			if row := s.rowOf(entry.Name); row != lastRow {
+				n, lastRow = n-1, row
+			}
 		}
 	}
 	return records, ends, nil

@@ -126,3 +126,21 @@ func TestAListingGivesUpOnAnIndexThatHangs(t *testing.T) {
 		assert.Equal(t, 3*time.Second, time.Since(start))
 	})
 }
+
+func TestPagesByCallerKeepEachCallerWhole(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		in.limiter.Rule("third", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(1)))
+		for i := range 200 { // One caller's three names then straddle two reads of the index.
+			in.post("ban", `{"key":"`+numbered(i).String()+`","duration":"1h"}`)
+		}
+		first := in.bans("by=caller&limit=167")
+		assert.Len(t, first.Bans, 3*167)
+		second := in.bans("by=caller&limit=33&after=" + first.Next)
+		assert.Len(t, second.Bans, 3*33)
+		assert.Empty(t, second.Next)
+		assert.Len(t, in.bans("by=caller&limit=2&q=00019").Bans, 3*2)
+		assert.Len(t, in.bans("limit=7").Bans, 7)
+		assert.True(t, first.Bans[0].BannedByHand)
+	})
+}

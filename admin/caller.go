@@ -23,6 +23,9 @@ type callerView struct {
 	Key     string   `json:"key"`
 	Quotas  []quota  `json:"quotas"`
 	Similar []string `json:"similar"` // other keys that may have been meant
+
+	Refusals []refusal `json:"refusals,omitempty"` // of their requests on this instance, under any key
+	Warning  string    `json:"warning,omitempty"`  // about the key itself
 }
 
 // caller shows one caller under every rule.
@@ -35,16 +38,21 @@ func (h *handler) caller(ctx context.Context, r request) (any, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.limiter.Forget(key) // A cache would hide that the last look-up of the tier failed.
 	rules := rulesOf(h.limiter)
+	if exact, err := parseKeyText(text); err == nil && exact != key && len(h.indexedFor(ctx, rules, exact)) > 0 {
+		key = exact // It has a penalty from before a change of IPv6Prefix.
+	}
+	h.limiter.Forget(key) // A cache would hide that the last look-up of the tier failed.
 	recents := h.traffic.recent(rules)
 	view := callerView{Key: keyText(key), Quotas: []quota{}, Similar: h.similar(ctx, rules, recents, key)}
 	for _, q := range rules.peek(ctx, h.recordsOf(ctx, rules, key)) {
 		name, _ := q.record.name()
+		q.CountsOthers, q.UsedUp = h.countsOthers(q.record), q.BannedUntil != 0 && h.isUsedUp(&q)
 		if q.Recent = recents[name]; q.Route == "" || q.hasHistory() {
 			view.Quotas = append(view.Quotas, q)
 		}
 	}
+	view.Refusals, view.Warning = h.recheck(ctx, rules, key), prefixWarning(h.limiter, key)
 	return view, nil
 }
 

@@ -26,13 +26,16 @@ func TestCallerUnderEveryRule(t *testing.T) {
 
 		now := time.Now().Unix()
 		want := fmt.Sprintf(`{"key": "account:alice", "similar": [], "quotas": [
-			{"key": "account:alice", "rule": "api", "tier": "free", "reason": "blocked", "retry_at": %[1]d, "banned_until": %[1]d, "strikes": 1,
-				"limits": [{"rate": "2/m", "limit": 2, "used": 2, "remaining": 0, "reset": %d}],
+			{"key": "account:alice", "rule": "api", "tier": "free", "reason": "blocked", "retry_at": %[1]d, "banned_until": %[1]d, "strikes": 1, "used_up": true,
+				"limits": [{"rate": "2/m", "limit": 2, "used": 2, "remaining": 0, "reset": %[2]d}],
 				"recent": {"admitted": 2, "units": 2, "refused": 1, "reason": "blocked"}},
 			{"key": "account:alice", "rule": "reports",
 				"limits": [{"rate": "5/month", "limit": 5, "used": 3, "remaining": 2, "reset": %d, "calendar": true},
 					{"rate": "2 in flight", "limit": 2, "used": 1, "remaining": 1, "reset": %d, "in_flight": true}],
-				"recent": {"admitted": 1, "units": 3, "refused": 0}}]}`, now+3600, now+60, now+31*86400, unix(d.Limits[1].Reset))
+				"recent": {"admitted": 1, "units": 3, "refused": 0}}],
+			"refusals": [{"key": "account:alice", "rule": "api", "tier": "free", "reason": "blocked", "retry_at": %[1]d, "banned_until": %[1]d, "strikes": 1,
+				"limits": [{"rate": "2/m", "limit": 2, "used": 2, "remaining": 0, "reset": %[2]d}],
+				"cost": 1, "last_at": %[5]d, "last_reason": "blocked"}]}`, now+3600, now+60, now+31*86400, unix(d.Limits[1].Reset), now)
 		for range 2 { // Looking uses no quota.
 			assert.JSONEq(t, want, send(in.handler, "GET /caller?key=alice", "").Body.String())
 		}
@@ -64,6 +67,11 @@ func TestWhatStaffType(t *testing.T) {
 		"2001:DB8::1":          "ip:2001:db8::/64",
 		"ip:2001:db8::1":       "ip:2001:db8::/64",
 		"[2001:db8::1]:443":    "ip:2001:db8::/64",
+		"[2001:db8::1]":        "ip:2001:db8::/64",
+		"2001:db8::1/128":      "ip:2001:db8::/64",
+		"ip:2001:db8::1/128":   "ip:2001:db8::/64",
+		"2001:db8::/96":        "ip:2001:db8::/64",
+		"192.0.2.1/32":         "ip:192.0.2.1",
 		"2001:db8::/64":        "ip:2001:db8::/64",
 		"custom.team:<script>": "custom.team:<script>",
 		"=1+1":                 "account:=1+1",
@@ -145,4 +153,41 @@ func TestAFailedLookUpIsNoted(t *testing.T) {
 		}
 		assert.Contains(t, send(in.handler, "POST /grant", `{"key":"account:alice","rule":"billing","units":1}`).Body.String(), "could not be looked up")
 	}
+}
+
+func TestARangeIsNotTakenForACaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		assert.Contains(t, in.caller("2001:db8::/48").Warning, "ip:2001:db8::/64")
+
+		earlier, err := ratelimit.ParseKey("ip:2001:db8::1/128")
+		require.NoError(t, err)
+		in.ban(earlier, time.Hour)
+		synctest.Wait()
+		assert.Equal(t, earlier.String(), in.caller(earlier.String()).Key, "a listed key is shown as it is")
+	})
+}
+
+func TestSoftLimitsAndOverrides(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newInstance(t, nil, Config{})
+		require.NoError(t, in.api.SetPolicy(ratelimit.Tiers{
+			Of: func(context.Context, ratelimit.Key) (string, error) { return "", nil },
+			Override: func(_ context.Context, key ratelimit.Key) (ratelimit.Policy, error) {
+				return map[ratelimit.Key]ratelimit.Policy{bob: ratelimit.Allow(ratelimit.PerMonth(2).Soft(9).Notify(0.8))}[key], nil
+			},
+			Default:  "free",
+			Policies: map[string]ratelimit.Policy{"free": ratelimit.Allow(ratelimit.PerMonth(2).Soft(ratelimit.NoCap))},
+		}))
+		in.take(in.api, alice, 5)
+		in.take(in.api, bob, 3)
+		reset := time.Now().Unix() + 31*86400
+
+		metered, capped := in.caller("alice").Quotas[0], in.caller("bob").Quotas[0]
+		assert.Equal(t, []usage{{Rate: "2/month soft", Used: 5, Reset: reset, Calendar: true, Included: new(2), Overage: 3}}, metered.Limits)
+		assert.Equal(t, []usage{{
+			Rate: "2/month soft to 9 notify 80%", Limit: new(9), Used: 3, Remaining: new(6), Reset: reset, Calendar: true, Included: new(2), Overage: 1,
+		}}, capped.Limits)
+		assert.Equal(t, []bool{false, true}, []bool{metered.Override, capped.Override})
+	})
 }

@@ -16,8 +16,9 @@ import (
 )
 
 const (
-	maxBody  = 1 << 20
-	gateRule = "failed-auth" // that of Config.FailedAuth, which has no routes
+	maxBody        = 1 << 20
+	maxListed      = 500           // quotas in one change
+	failedAuthRule = "failed-auth" // that of Config.FailedAuth, which has no routes
 )
 
 // A target is the part of a change's body that says which records it is for.
@@ -33,21 +34,8 @@ type change struct {
 	user    string
 	rules   ruleSet
 	records []record // at least one
+	listed  bool     // the body named each of them, in "quotas"
 }
-
-type changeReport struct {
-	Key     string   `json:"key"`
-	Results []result `json:"results"` // one for each record
-}
-
-type result struct {
-	Rule    string `json:"rule"`
-	Route   string `json:"route,omitempty"`
-	Warning string `json:"warning,omitempty"`
-	Error   string `json:"error,omitempty"`
-}
-
-func (r *result) warn(warning string) { r.Warning = strings.TrimSpace(warning + " " + r.Warning) }
 
 // readBody takes only JSON, which a form on another site cannot send even from a browser too old to name its origin.
 func readBody(r request, body any) error {
@@ -99,28 +87,69 @@ func (h *handler) newChange(ctx context.Context, r request, t target) (change, e
 	return c, nil
 }
 
+// applyToTarget makes a change whose body says nothing but which records it is for.
+// In place of a rule and a route, the body may list the caller's quotas one by one.
+func (h *handler) applyToTarget(ctx context.Context, r request, action string, do func(*ratelimit.Rule, context.Context, ratelimit.Key) error) (c change, report changeReport, err error) {
+	var body struct {
+		target
+		Quotas []quotaName `json:"quotas"`
+	}
+	if err = readBody(r, &body); err != nil {
+		return c, report, err
+	}
+	if body.Quotas == nil {
+		c, err = h.newChange(ctx, r, body.target)
+	} else {
+		c, err = h.newListedChange(ctx, r, body.target, body.Quotas)
+	}
+	if err == nil {
+		report, err = h.apply(ctx, c, action, func(r record) error { return do(c.rules.of(r), ctx, r.key) })
+	}
+	return c, report, err
+}
+
+type quotaName struct {
+	Rule  string `json:"rule"`
+	Route string `json:"route"`
+}
+
+func (h *handler) newListedChange(ctx context.Context, r request, t target, names []quotaName) (change, error) {
+	unnamed := slices.ContainsFunc(names, func(n quotaName) bool { return n.Rule == "" })
+	if t.Rule != "" || t.Route != nil || len(names) == 0 || len(names) > maxListed || unnamed {
+		return change{}, badRequest(`"quotas" takes the place of "rule" and "route", and has 1 to %d objects, each with a "rule".`, maxListed)
+	}
+	c, err := h.newChange(ctx, r, target{t.Key, names[0].Rule, &names[0].Route})
+	if err != nil {
+		return c, err
+	}
+	c.listed = true
+	for _, name := range names[1:] {
+		if err := c.rules.check(name.Rule); err != nil {
+			return c, err
+		}
+		c.records = append(c.records, record{c.records[0].key, name.Rule, name.Route})
+	}
+	return c, nil
+}
+
 // apply calls do for each of the change's records, and logs that with the details.
-// If any call fails, the others stand, and the error has each result.
+// If any call fails, the others stand, and the error is a [failure] with each result.
 func (h *handler) apply(ctx context.Context, c change, action string, do func(record) error, details ...any) (changeReport, error) {
-	report := changeReport{Key: keyText(c.records[0].key)}
+	report := changeReport{Key: keyText(c.records[0].key), Outcome: done}
 	var failed []error
 	for i, err := range inParallel(len(c.records), func(i int) error { return do(c.records[i]) }) {
 		res := result{Rule: c.records[i].rule, Route: c.records[i].route, Warning: h.routeWarning(c, c.records[i])}
-		if err != nil {
-			res.Error, failed = err.Error(), append(failed, err)
+		if res.setOutcome(err); err != nil {
+			failed = append(failed, err)
 		}
 		report.Results = append(report.Results, res)
 	}
 
-	attrs := []any{"action", action, "user", c.user, "key", fmt.Sprintf("%.512s", report.Key), "rule", cmp.Or(c.Rule, "*")}
-	if c.Route != nil && *c.Route != "" {
-		attrs = append(attrs, "route", fmt.Sprintf("%.512s", *c.Route))
-	}
-	logger := h.logger().With(append(attrs, details...)...)
+	logger := h.logger().With("action", action, "user", c.user, "key", fmt.Sprintf("%.512s", report.Key)).With(c.scopeAttrs()...).With(details...)
 	if len(failed) > 0 {
-		logger.WarnContext(ctx, "ratelimit: admin: change failed", "failed", len(failed), "of", len(c.records), "error", failed[0])
-		message := fmt.Sprintf("%d of %d changes were not confirmed, so look before you try again: %v", len(failed), len(c.records), failed[0])
-		return report, &failure{http.StatusServiceUnavailable, message, report.Results}
+		f := changeFailure(action, report.Results, failed[0])
+		logger.WarnContext(ctx, "ratelimit: admin: change failed", "outcome", string(f.Outcome), "failed", len(failed), "of", len(c.records), "error", failed[0])
+		return report, f
 	}
 	logger.InfoContext(ctx, "ratelimit: admin: change made")
 	if h.indexer != nil {
@@ -129,21 +158,20 @@ func (h *handler) apply(ctx context.Context, c change, action string, do func(re
 	return report, nil
 }
 
-// routeWarning says why the change to r may have missed the quota that was meant.
-// PerRoute is an option of a mount, not of the rule, so only traffic reveals it.
-func (h *handler) routeWarning(c change, r record) string {
-	routes, kinds := h.traffic.of(r.rule).seen()
+// scopeAttrs returns the change's rules and routes for the log.
+func (c change) scopeAttrs() []any {
+	var rules, routes []string
 	switch {
-	case c.Route != nil && r.route != "" && !slices.Contains(routes, r.route):
-		return `This instance has never seen that route. The change has no effect unless it is the router's exact pattern, such as "GET /items/{id}".`
-	case r.route != "":
-		return ""
-	case c.Route != nil && len(routes) > 0:
-		return "Each route has its own quota, and this change is for none of them."
-	case len(routes) > 0:
-		return "Each route has its own quota, and this change covers only the routes that this instance has seen or that have a listed penalty."
-	case c.Route == nil && len(kinds) == 0 && r.rule != gateRule:
-		return "This instance has counted no request there yet. If each route has its own quota, this change covers only the routes that have a listed penalty."
+	case c.listed:
+		for _, r := range c.records {
+			rules, routes = append(rules, r.rule), append(routes, r.route)
+		}
+	case c.Route != nil:
+		routes = []string{*c.Route}
 	}
-	return ""
+	attrs := []any{"rule", cmp.Or(strings.Join(rules, ","), c.Rule, "*")}
+	if strings.Join(routes, "") != "" {
+		attrs = append(attrs, "route", fmt.Sprintf("%.512s", strings.Join(routes, ",")))
+	}
+	return attrs
 }

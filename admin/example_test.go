@@ -45,5 +45,5 @@ func Example() {
 	}
 	// Output:
 	// 403 {"error":"You are not allowed to do this."}
-	// 200 {"key":"account:alice","results":[{"rule":"api"}]}
+	// 200 {"key":"account:alice","outcome":"done","results":[{"rule":"api","outcome":"done"}]}
 }

@@ -4,10 +4,12 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/url"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -134,6 +136,15 @@ func (in *instance) post(action, body string) changeReport {
 	return decode[changeReport](in.t, send(in.handler, "POST /"+action, body))
 }
 
+// postFailing sends a change that has to fail with the status.
+func (in *instance) postFailing(status int, action, body string) (f failure) {
+	in.t.Helper()
+	w := send(in.handler, "POST /"+action, body)
+	require.Equal(in.t, status, w.Code, w.Body.String())
+	require.NoError(in.t, json.Unmarshal(w.Body.Bytes(), &f))
+	return f
+}
+
 type syncBuffer struct {
 	mu   sync.Mutex
 	text strings.Builder
@@ -153,10 +164,10 @@ func (b *syncBuffer) String() string {
 
 var errDown = errors.New("it is down")
 
-// A sharedStore is one that can be down.
+// A sharedStore is one that can be down, lose its replies, or be written against the first release.
 type sharedStore struct {
 	store.Store
-	down atomic.Bool
+	down, refusing, losing, old atomic.Bool
 }
 
 func newSharedStore() *sharedStore { return &sharedStore{Store: memstore.New()} }
@@ -165,7 +176,17 @@ func (s *sharedStore) Do(ctx context.Context, req store.Request) (store.Result, 
 	if s.down.Load() {
 		return store.Result{}, errDown
 	}
-	return s.Store.Do(ctx, req)
+	if s.refusing.Load() {
+		return store.Result{}, fmt.Errorf("%w: %w", errDown, store.ErrNotApplied)
+	}
+	if s.old.Load() && slices.Contains([]store.Op{store.Regrant, store.Boost, store.Pause}, req.Op) {
+		return store.Result{}, errors.ErrUnsupported
+	}
+	result, err := s.Store.Do(ctx, req)
+	if req.Op != store.Peek && s.losing.Swap(false) {
+		return store.Result{}, errDown
+	}
+	return result, err
 }
 
 // A hookedIndex runs a function ahead of each call, whose error it returns instead.

@@ -68,7 +68,7 @@ func TestABanIsLiftedWhileTheIndexIsDown(t *testing.T) {
 		in.ban(alice, time.Hour)
 		w := send(in.handler, "GET /bans", "")
 		assert.Equal(t, 503, w.Code)
-		assert.Contains(t, w.Body.String(), "the list of bans cannot be read: it is down")
+		assert.JSONEq(t, `{"error": "The list of bans cannot be read, because its store did not answer.", "detail": "it is down"}`, w.Body.String())
 		in.post("unban", `{"key":"account:alice"}`)
 		assert.False(t, in.isBanned(in.api, alice))
 		index.mend()

@@ -1,6 +1,7 @@
 package admin
 
 import (
+	"fmt"
 	"net/netip"
 	"strconv"
 	"strings"
@@ -36,13 +37,18 @@ func parseKeyText(text string) (ratelimit.Key, error) {
 // guessKey reads what a person has typed or pasted: a key, an address, or else an account.
 func guessKey(limiter *ratelimit.Limiter, text string) (ratelimit.Key, error) {
 	address := strings.TrimPrefix(text, "ip:")
-	if addr, err := netip.ParseAddr(address); err == nil {
+	if addr, err := netip.ParseAddr(strings.TrimSuffix(strings.TrimPrefix(address, "["), "]")); err == nil {
 		return limiter.IPKey(addr), nil
 	}
 	if addrPort, err := netip.ParseAddrPort(address); err == nil {
 		return limiter.IPKey(addrPort.Addr()), nil
 	}
 	if prefix, err := netip.ParsePrefix(address); err == nil {
+		// A prefix that lies within one caller's network means that caller.
+		key := limiter.IPKey(prefix.Addr())
+		if network, err := netip.ParsePrefix(key.IP()); prefix.IsSingleIP() || err == nil && prefix.Bits() >= network.Bits() {
+			return key, nil
+		}
 		return parseKeyText("ip:" + prefix.Masked().String())
 	}
 	key, err := parseKeyText(text)
@@ -52,14 +58,14 @@ func guessKey(limiter *ratelimit.Limiter, text string) (ratelimit.Key, error) {
 	return ratelimit.AccountKey(text), nil
 }
 
-// checkPrefix refuses a key with an IPv6 prefix of another length than the limiter gives to requests.
-func checkPrefix(limiter *ratelimit.Limiter, key ratelimit.Key) error {
+// prefixWarning explains a key with an IPv6 prefix of another length than the limiter gives to requests.
+func prefixWarning(limiter *ratelimit.Limiter, key ratelimit.Key) string {
 	if prefix, err := netip.ParsePrefix(key.IP()); err == nil {
 		if counted := limiter.IPKey(prefix.Addr()); counted.IP() != key.IP() {
-			return badRequest("A ban on %s would never apply: a ban is on one key, not on a range, and a request from %s has the key %q.", prefix, prefix.Addr(), counted)
+			return fmt.Sprintf("No request has the key %s: a key is not a range, and a request from %s has the key %q.", prefix, prefix.Addr(), counted)
 		}
 	}
-	return nil
+	return ""
 }
 
 // kindOf returns the start of a key's text, such as "ip" or "custom.tenant".

@@ -12,6 +12,8 @@ import (
 type failure struct {
 	status  int
 	Message string   `json:"error"`
+	Detail  string   `json:"detail,omitempty"`  // the underlying error, for an engineer
+	Outcome outcome  `json:"outcome,omitempty"` // of a change that was sent to the store
 	Results []result `json:"results,omitempty"` // of a change that may be partly made
 }
 
@@ -29,7 +31,7 @@ func badRequest(format string, args ...any) error {
 func writeError(w http.ResponseWriter, err error) {
 	f, ok := errors.AsType[*failure](err)
 	if !ok {
-		f = &failure{status: http.StatusServiceUnavailable, Message: err.Error()}
+		f = &failure{status: http.StatusServiceUnavailable, Message: "The store did not answer.", Detail: err.Error()}
 	}
 	writeJSON(w, f.status, f)
 }

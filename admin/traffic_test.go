@@ -114,3 +114,20 @@ func TestTrafficAndStaffAtOnce(t *testing.T) {
 		assert.EqualValues(t, 320, in.overview().Rules[0].Refused[chartSteps-1])
 	})
 }
+
+func TestHeaviestCountsRefusalsAndSumsRules(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newInstance(t, nil, Config{})
+		in.take(in.api, staff, 6)
+		in.take(in.api, alice, 50)
+		in.take(in.api, bob, 3)
+		in.take(in.reports, bob, 4)
+
+		heaviest := in.top("").Heaviest
+		require.Len(t, heaviest, 3)
+		assert.Equal(t, []string{"account:alice", "account:bob"}, []string{heaviest[0].Key, heaviest[1].Key})
+		assert.Equal(t, recent{Admitted: 7, Units: 7}, heaviest[1].Total)
+		assert.Equal(t, "reports", heaviest[1].Rule)
+		assert.Equal(t, "account:alice", in.top("api").Heaviest[0].Key)
+	})
+}

@@ -12,7 +12,7 @@ import (
 func serveAdmin(limiter *ratelimit.Limiter, config ratelimit.Config) http.Handler {
 	handler := admin.New(limiter, func(_ http.ResponseWriter, r *http.Request) (user string, ok bool) {
 		user = ratelimit.AccountFrom(r.Context())
-		return user, user == "admin"
+		return user, user == "admin" || user == "support" && r.Method == http.MethodGet
 	}, admin.Config{Index: indexOf(config.Store)})
 
 	// Guesses at the password have a limiter of their own, so that an address that
@@ -22,7 +22,7 @@ func serveAdmin(limiter *ratelimit.Limiter, config ratelimit.Config) http.Handle
 }
 
 func adminForPassword(_ context.Context, user, password string) (string, bool, error) {
-	return user, user == "admin" && same(password, "demo"), nil
+	return user, (user == "admin" || user == "support") && same(password, "demo"), nil
 }
 
 func askForAdmin(w http.ResponseWriter, _ *http.Request) {

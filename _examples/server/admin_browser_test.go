@@ -78,3 +78,16 @@ func (b adminTab) look(width, height int, scheme string) {
 	b.command("Emulation.setEmulatedMedia", map[string]any{"features": []map[string]string{{"name": "prefers-color-scheme", "value": scheme}}})
 	require.LessOrEqual(b.t, evaluate[int](b.tab, `document.documentElement.scrollWidth`), width)
 }
+
+// firstLine waits until the first line of a caller's verdict has the text.
+func (b adminTab) firstLine(text string) {
+	b.t.Helper()
+	b.sees("#verdict > :first-child > :first-child", text)
+}
+
+// checkTargets fails if anything that can be pressed is too small for a finger.
+func (b adminTab) checkTargets() {
+	b.t.Helper()
+	require.Empty(b.t, evaluate[[]string](b.tab, `[...document.querySelectorAll('a, button, select, summary, input:not([type=checkbox]), label.check')]
+		.filter(e => e.checkVisibility() && Math.min(e.offsetWidth, e.offsetHeight) < 44).map(e => e.outerHTML)`))
+}

@@ -33,11 +33,13 @@ type desk struct {
 	limiter     *ratelimit.Limiter
 	api, logins *ratelimit.Rule
 	readOnly    *atomic.Bool
+	onPost      *atomic.Pointer[http.HandlerFunc] // takes the next POST, and may pass it to handler
+	handler     http.Handler
 }
 
 func newDesk(browser context.Context, t *testing.T, s store.Store, index store.Index) desk {
 	quiet := slog.New(slog.DiscardHandler)
-	d := desk{adminTab: newAdminTab(browser, t), limiter: ratelimit.New(ratelimit.Config{Store: s, Logger: quiet}), readOnly: new(atomic.Bool)}
+	d := desk{adminTab: newAdminTab(browser, t), limiter: ratelimit.New(ratelimit.Config{Store: s, Logger: quiet, Timeout: time.Second}), readOnly: new(atomic.Bool)}
 	d.api = d.limiter.Rule("api", ratelimit.ByIP(), ratelimit.Tiers{
 		Of: func(_ context.Context, key ratelimit.Key) (string, error) {
 			return map[string]string{"globex": "pro", "staff": "staff"}[key.Account()], nil
@@ -56,9 +58,27 @@ func newDesk(browser context.Context, t *testing.T, s store.Store, index store.I
 	}
 	router := chi.NewRouter()
 	router.Mount("/ops/limits", admin.New(d.limiter, authorize, admin.Config{Index: index, Logger: quiet}))
-	d.server = httptest.NewServer(router)
+	d.handler, d.onPost = router, new(atomic.Pointer[http.HandlerFunc])
+	d.server = httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		serve := router.ServeHTTP
+		if r.Method == http.MethodPost && d.onPost.Load() != nil {
+			serve = *d.onPost.Swap(nil)
+		}
+		serve(w, r)
+	}))
 	t.Cleanup(d.server.Close)
 	return d
+}
+
+func newRedisStore(t *testing.T, addr string) *redisstore.Store {
+	client := redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: true})
+	t.Cleanup(func() { _ = client.Close() })
+	return redisstore.New(client)
+}
+
+func newRedisDesk(browser context.Context, t *testing.T, addr string) desk {
+	s := newRedisStore(t, addr)
+	return newDesk(browser, t, s, s.Index())
 }
 
 // open leaves out the slash at the end, as people do.
@@ -119,7 +139,7 @@ func TestSlow_AdminPage(t *testing.T) {
 		d.press("#caller", "Ban…")
 		d.run(chromedp.SetValue("#ban-duration", "forever"))
 		d.confirm("api: The ban has no effect while this caller is unlimited.")
-		d.sees("#verdict", "Banned under logins permanently.")
+		d.sees("#verdict", "Banned under logins permanently, by staff.")
 		d.click("back")
 		d.sees("#bans", "account:staff", "with no effect", "logins: banned permanently")
 	})
@@ -189,14 +209,15 @@ func TestSlow_AdminPage(t *testing.T) {
 	t.Run("without an index, a right or a server", func(t *testing.T) {
 		d := newDesk(browser, t, nil, nil)
 		d.ban(acme)
-		d.readOnly.Store(true)
 		d.open()
 		d.sees("#bans", "Memcached cannot keep one")
 		d.lookUp("ip:999")
 		d.sees("#caller", "want an IPv4 address")
 		d.lookUp("acme")
 		d.press("#verdict", "Lift ban")
-		d.confirm("Lift failed. You are not allowed to do this.")
+		d.readOnly.Store(true)
+		d.confirm("You are not allowed to do this.")
+		d.sees("#outcome", "Not done.")
 		d.server.Close()
 		d.click("find")
 		d.sees("#alerts", "The server cannot be reached.")
@@ -204,10 +225,7 @@ func TestSlow_AdminPage(t *testing.T) {
 
 	t.Run("the store is down", func(t *testing.T) {
 		server := testserver.Redis(t)
-		client := redis.NewClient(&redis.Options{Addr: server.Addr, ContextTimeoutEnabled: true})
-		t.Cleanup(func() { _ = client.Close() })
-		s := redisstore.New(client)
-		d := newDesk(browser, t, s, s.Index())
+		d := newRedisDesk(browser, t, server.Addr)
 		server.Kill()
 		d.take(d.api, acme, 5)
 		d.open()
@@ -226,6 +244,8 @@ func TestSlow_AdminPage(t *testing.T) {
 		d.take(d.api, ratelimit.AccountKey("globex"), 120)
 		d.take(d.api, ratelimit.AccountKey("initech"), 8)
 		d.take(d.logins, acme, 2)
+		require.NoError(t, d.api.Grant(t.Context(), acme, 500))
+		require.NoError(t, d.logins.Boost(t.Context(), acme, 3, 24*time.Hour))
 		d.take(d.logins, d.limiter.IPKey(netip.MustParseAddr("203.0.113.9")), 19)
 		d.ban(ratelimit.CustomKey("team", strings.Repeat("long", 30)))
 		shoot := func(name string, height int) {
@@ -234,6 +254,7 @@ func TestSlow_AdminPage(t *testing.T) {
 				d.screenshot(name + "-" + scheme)
 				d.look(360, height*3/2, scheme)
 				d.screenshot(name + "-phone-" + scheme)
+				d.checkTargets()
 			}
 		}
 		d.open()
@@ -243,7 +264,7 @@ func TestSlow_AdminPage(t *testing.T) {
 		shoot("home", 1100)
 		d.press("#bans", "account:acme")
 		d.sees("#verdict", "Banned")
-		shoot("caller", 680)
+		shoot("caller", 760)
 		d.press("#caller", "Ban…")
 		shoot("dialog", 500)
 	})

@@ -22,6 +22,7 @@ func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelim
 		"normal": {ratelimit.PerMinute(10)},
 		"vip":    {ratelimit.PerMinute(100)},
 	}))
+	export := api.Cost(10)
 	payments := limiter.Rule("payments", account, ratelimit.Allow(ratelimit.PerSecond(5), ratelimit.PerDay(1000)))
 	signedIn := limiter.RequireAccount(account, http.HandlerFunc(unauthorized))
 
@@ -36,11 +37,12 @@ func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelim
 	r.Handle("/admin/*", serveAdmin(limiter, config))
 	r.With(public.Handler).Get("/public", say("hello"))
 	r.With(signedIn).Method(http.MethodGet, "/quota", api.QuotaHandler())
+	r.With(signedIn).Method(http.MethodGet, "/quota/export", export.QuotaHandler()) // Its wait is for an export's cost.
 	r.Route("/api", func(r chi.Router) {
 		r.Use(signedIn)
 		r.With(api.Handler).Get("/hello", say("hello"))
 		r.With(ratelimit.All(api, payments).Handler).Post("/payments", say("paid"))
-		r.With(api.Cost(10).Handler).Get("/export", say("exported"))
+		r.With(export.Handler).Get("/export", say("exported"))
 		r.NotFound(api.Handler(http.NotFoundHandler()).ServeHTTP)
 	})
 	r.With(signedIn).Mount("/v1", plans(limiter, account))

@@ -23,7 +23,7 @@ failed-auth: 20/m
 # Under /v1.
 reports: 5/month
 team: 3/m
-requests: 60/m
+requests: [60/m, 10/month soft]
 tokens: 10000/m
 streams: 2 in flight lease 3s
 paced: 5/s

@@ -117,5 +117,6 @@ const usage = `Listening on URL. Open that in a browser, or try:
   curl URL/metrics
 
 The admin page is at URL/admin/ (user admin, password demo).
+The user support, with the same password, can only look.
 
 `

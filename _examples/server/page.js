@@ -103,6 +103,16 @@ async function poll(stopped, account) {
   const sameRefusal = refusalBefore && account.refusal === refusalBefore;
   if (sameRefusal && reply && isQuota(reply) && hasRoom(reply.body, refusalBefore.cost)) setRefusal(account, null);
   draw();
+  if (reply && account.refusal?.cost > 1) await updateExportWait(stopped, account);
+}
+
+// updateExportWait asks again how long an export has to wait, since requests from elsewhere make that longer.
+async function updateExportWait(stopped, account) {
+  const refusal = account.refusal;
+  const reply = await get('/quota/export', account, stopped, AbortSignal.timeout(patienceMs));
+  if (account.refusal !== refusal || !reply || !isQuota(reply) || !reply.body.retry_after) return;
+  refusal.endsAt = reply.serverTime + reply.body.retry_after;
+  setRefusal(account, refusal);
 }
 
 async function send(path, cost) {
@@ -113,6 +123,7 @@ async function send(path, cost) {
   }
   const refusalBefore = account.refusal;
   sending++;
+  draw();
   const reply = await get(path, account);
   sending--;
 
@@ -155,6 +166,7 @@ function draw() {
   setText('detail', view.detail ?? '');
   setText('message', view.message ?? '');
   setText('countdown', view.wait > 0 ? ` Try again in ${durationText(view.wait)}.` : '');
+  setText('pending', pendingText(sending));
   $('bar').max = view.limit || 1;
   $('bar').value = view.left ?? 0;
 }

@@ -41,6 +41,7 @@ func TestSlow_Page(t *testing.T) {
 		"hidden tab":               pageRestsWhileHidden,
 		"ban":                      pageSaysBannedUntilWhen,
 		"export":                   pageSaysWhatExportNeeds,
+		"export waits longer":      pageExtendsExportsWait,
 		"other policies":           pageDescribesOtherPolicies,
 		"store down":               pageSaysWhenCountIsDegraded,
 		"errors in place of quota": pageShowsErrorsAsText,
@@ -146,12 +147,14 @@ func pageSurvivesSuspension(t *testing.T, b tab) {
 	s := demo(t)
 	openRefused(b, s)
 	s.Freeze()
+	assert.Equal(t, "Waiting for a reply…", evaluate[string](b, `$('hello').click(); $('pending').textContent`))
 	b.shows("notice", unreachableNotice)
 	b.choose("key-vip")
 	assert.Equal(t, "Quota unknown", b.text("count"))
 
 	s.Thaw()
 	b.shows("count", "100 of 100 left")
+	b.shows("pending", "")
 	assert.Empty(t, b.text("notice"))
 	b.choose("key-normal")
 	b.shows("notice", tooManyNotice)
@@ -299,6 +302,17 @@ func pageSaysWhatExportNeeds(t *testing.T, b tab) {
 	b.shows("count", "5 of 10 left")
 	b.shows("log", `200 GET /api/hello`)
 	assert.Empty(t, b.text("notice"))
+}
+
+func pageExtendsExportsWait(t *testing.T, b tab) {
+	s := newFaultySite(t, ratelimit.Config{})
+	require.NoError(t, s.api.SetPolicy(ratelimit.Allow(ratelimit.PerHour(10).Burst(10)))) // A unit returns every 6 minutes.
+	spend(s.site, 1)
+	b.open(s.site, "9 of 10 left")
+	b.click("export")
+	b.shows("countdown", ` Try again in [67] min\.`)
+	spend(s.site, 4)
+	b.shows("countdown", ` Try again in 3[01] min\.`)
 }
 
 func pageDescribesOtherPolicies(t *testing.T, b tab) {

@@ -21,7 +21,7 @@ function viewOf(reply, age, refusal) {
 
   const view = {count: `${quota.remaining} of ${quota.limit} left`, left: quota.remaining, limit: quota.limit, detail: limitsText(quota)};
   if (refusal && !hasRoom(quota, refusal.cost)) {
-    // The quota has the wait for one unit. The wait for more is known only from the refusal.
+    // The quota has the wait for one unit. The wait for more is kept with the refusal.
     const refusedWait = refusal.cost === 1 ? wait : secondsUntil(refusal.endsAt, reply.serverTime + age);
     return {...view, ...refusalView(quota, refusal.cost, refusedWait)};
   }
@@ -78,6 +78,11 @@ function durationText(seconds) {
   if (minutes < 120) return `${minutes} min`;
   const hours = Math.ceil(minutes / 60);
   return hours <= 48 ? `${hours} h` : `${Math.ceil(hours / 24)} days`;
+}
+
+function pendingText(requests) {
+  if (requests === 0) return '';
+  return requests === 1 ? 'Waiting for a reply…' : `Waiting for ${requests} replies…`;
 }
 
 // logText describes a reply to one of the buttons.

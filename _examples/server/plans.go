@@ -23,7 +23,7 @@ func plans(limiter *ratelimit.Limiter, account ratelimit.KeySource) http.Handler
 	byTeam := ratelimit.ByFunc("team", func(r *http.Request) string { return accounts[ratelimit.AccountFrom(r.Context())].team })
 	reports := limiter.Rule("reports", account, ratelimit.Allow(ratelimit.PerMonth(5)))
 	team := limiter.Rule("team", byTeam, ratelimit.Allow(ratelimit.PerMinute(3)))
-	requests := limiter.Rule("requests", account, ratelimit.Allow(ratelimit.PerMinute(60))).HeaderSuffix("Requests")
+	requests := limiter.Rule("requests", account, ratelimit.Allow(ratelimit.PerMinute(60), ratelimit.PerMonth(10).Soft(ratelimit.NoCap))).HeaderSuffix("Requests")
 	tokens := limiter.Rule("tokens", account, ratelimit.Allow(ratelimit.PerMinute(10_000))).HeaderSuffix("Tokens").Cost(tokenEstimate)
 	streams := limiter.Rule("streams", account, ratelimit.Allow(ratelimit.InFlight(2).Lease(3*time.Second)))
 	paced := limiter.Rule("paced", account, ratelimit.Allow(ratelimit.PerSecond(5))).Delay(2 * time.Second)

@@ -1,64 +1,103 @@
-// The changes that staff can make. Each asks first, and then says what came of it.
+// The changes that staff can make: what each dialog asks, and which requests it sends.
 
-let submitDialog; // makes the change that the open dialog is about
+const nameOf = quota => ({rule: quota.rule, route: quota.route ?? ''});
+const targetOf = quota => ({key: quota.key, ...nameOf(quota)});
+const listOf = quotas => ({key: quotas[0].key, quotas: quotas.map(nameOf)});
 
-function ask({title, key, body, confirm, send, done}) {
-  $('dialog-title').textContent = title;
-  $('dialog-body').replaceChildren(el('p.key', key), ...body);
-  $('confirm').textContent = confirm;
-  submitDialog = async () => {
-    $('confirm').disabled = true; // A second click must not grant twice.
-    let outcome;
-    try {
-      const report = await send();
-      const warnings = groupBy(report.results.filter(result => result.warning), result => result.warning);
-      outcome = notice(warnings.length ? 'warn' : 'good', el('p', done, ' ', keyLink(key)),
-        warnings.map(([warning, results]) => el('p', el('b', results.map(where).join(', '), ': '), warning)));
-    } catch (error) {
-      outcome = notice('bad', el('p', el('b', `${confirm} failed. `), error.message));
-    }
-    $('confirm').disabled = false;
-    $('dialog').close();
-    show('outcome', outcome);
-    $('outcome').scrollIntoView({block: 'nearest'});
-    refresh();
-  };
-  $('dialog').showModal();
+const lengths = [['1h', '1 hour'], ['24h', '1 day'], ['168h', '1 week'], ['720h', '30 days']];
+const termOf = length => length === 'forever' ? {duration: length} : {until: Math.round(serverNow()) + parseInt(length) * 3600};
+
+const resetNote = 'Trying again is safe. It also clears whatever they have used since the first try.';
+
+const liftButton = (label, quotas, style) =>
+  changeButton(label, 'unban', {...listOf(quotas), usedUp: quotas.filter(quota => quota.used_up).map(nameOf)}, style);
+
+actions.unban = ({key, quotas, usedUp}) => ask({
+  title: `Lift penalties under ${places(quotas)}`, key, confirm: 'Lift',
+  body: [
+    el('p', 'This ends any ban or lowered limit there, and clears the strikes. What the caller has used of their quota stays used.'),
+    usedUp.length > 0 && may('reset') && notice('warn',
+      el('p', `The quota under ${places(usedUp)} is still used up, so a caller who keeps calling may be banned again at once.`),
+      el('label.check', el('input', {id: 'also-reset', type: 'checkbox'}), 'Also reset that usage, and end any grant there')),
+  ],
+  describe: () => {
+    if (!$('also-reset')?.checked) return {done: 'Penalties lifted for', requests: [['unban', {key, quotas}]]};
+    // A reset lifts the ban in the same step, so no request can earn a new one in between.
+    const others = quotas.filter(quota => !usedUp.some(used => where(used) === where(quota)));
+    return {
+      done: 'Penalties lifted and usage reset for', retryNote: resetNote,
+      requests: [['reset', {key, quotas: usedUp}], others.length > 0 && ['unban', {key, quotas: others}]].filter(Boolean),
+    };
+  },
+});
+
+// askSimply is for a change that has nothing to fill in.
+const askSimply = (name, {verb, confirm, explanation, ...rest}) => target => ask({
+  title: `${verb} under ${places(target.quotas)}`, key: target.key, confirm,
+  body: [el('p', explanation)],
+  describe: () => ({...rest, requests: [[name, target]]}),
+});
+
+actions.reset = askSimply('reset', {
+  verb: 'Reset usage', confirm: 'Reset', done: 'Usage reset for', retryNote: resetNote,
+  explanation: 'The caller gets their whole quota back. This also ends any ban, and any extra units that were granted. It cannot be undone.',
+});
+
+actions.resume = askSimply('resume', {
+  verb: 'End the pause', confirm: 'End pause', done: 'Pause ended for',
+  explanation: 'Requests can go on at once. If a third party asked for the pause, it may refuse them again.',
+});
+
+actions.unboost = askSimply('unboost', {
+  verb: 'End the boost', confirm: 'End boost', done: 'Boost ended for',
+  explanation: 'The usual limits apply at once. Usage stays, so a caller who is over them has to wait.',
+});
+
+actions.ban = ({key, rules}) => ask({
+  title: 'Add a ban', key, confirm: 'Ban',
+  body: [
+    selectField('Rule', 'ban-rule', [['', 'Every rule'], ...rules.map(rule => [rule, rule])]),
+    selectField('Length', 'ban-duration', [...lengths, ['forever', 'Permanent']]),
+  ],
+  describe: () => ({done: 'Ban recorded for', requests: [['ban', {key, rule: $('ban-rule').value, ...termOf($('ban-duration').value)}]]}),
+});
+
+actions.boost = ({target, boost}) => ask({
+  title: `Boost the limits under ${where(target)}`, key: target.key, confirm: 'Boost',
+  body: [
+    el('p', 'This multiplies each of their limits there for a while. Of a soft limit, it raises only the cap.', boost && ` It replaces the boost of ×${boost}.`),
+    numberField('Multiply by', 'boost-factor', {min: 1.001, max: 1000, step: 'any', value: boost ?? 2}),
+    selectField('Length', 'boost-duration', lengths),
+  ],
+  describe: () => {
+    const factor = $('boost-factor').valueAsNumber, term = termOf($('boost-duration').value);
+    return {done: `Limits boosted ×${factor} until ${date(term.until)} for`, requests: [['boost', {...target, factor, ...term}]]};
+  },
+});
+
+actions.grant = ({target, granted}) => ask({
+  title: `Grant extra units under ${where(target)}`, key: target.key, confirm: 'Grant',
+  body: [
+    el('p', 'They are added to the quota of the current day, week or month, and lapse when it ends.', granted > 0 && ` The total granted so far is ${number(granted)}.`),
+    numberField('Units', 'grant-units', {min: 1, max: 1e15, step: 1}),
+  ],
+  describe: () => ({done: 'Units granted to', requests: [grantRequest('grant', target, $('grant-units').valueAsNumber, granted)]}),
+});
+
+actions.revoke = ({target, granted}) => ask({
+  title: `Take back granted units under ${where(target)}`, key: target.key, confirm: 'Take back',
+  body: [
+    el('p', `The total granted so far is ${number(granted)}. What the caller has used stays used.`),
+    numberField('Units to take back', 'revoke-units', {min: 1, max: granted, step: 1, value: granted}),
+  ],
+  describe: () => ({done: 'Units taken back from', requests: [grantRequest('revoke', target, $('revoke-units').valueAsNumber, granted)]}),
+});
+
+// grantRequest starts from the total that staff have seen. If they fill in the same units as
+// in a change that is still in doubt, that is a second try, and so it starts from the same total.
+function grantRequest(name, target, units, granted) {
+  const requestFrom = total => [name, {...target, units, old_total: total}];
+  const unsettled = changes.filter(change => change.saving || (change.inDoubt && canRetry(change))).map(change => change.requests[0]);
+  return unsettled.find(request => JSON.stringify(request) === JSON.stringify(requestFrom(request[1].old_total))) ?? requestFrom(granted);
 }
-
-const options = pairs => pairs.map(([value, label]) => el('option', {value}, label));
-const scope = target => target.rule ? `under ${where(target)}` : 'under every rule';
-
-const actions = {
-  unban: target => ask({
-    title: `Lift penalties ${scope(target)}?`, key: target.key, confirm: 'Lift', done: 'Penalties lifted for',
-    body: [el('p', 'This ends any ban or lowered limit, and clears the strikes. What the caller has used of their quota stays used.')],
-    send: () => post('unban', target),
-  }),
-
-  reset: target => ask({
-    title: `Reset usage ${scope(target)}?`, key: target.key, confirm: 'Reset', done: 'Usage reset for',
-    body: [el('p', 'The caller gets their whole quota back. This also ends any ban, and any extra units that were granted. It cannot be undone.')],
-    send: () => post('reset', target),
-  }),
-
-  ban: ({key, rules}) => ask({
-    title: 'Ban this caller?', key, confirm: 'Ban', done: 'Ban recorded for',
-    body: [
-      el('label', 'Rule', el('select', {id: 'ban-rule'}, options([['', 'Every rule'], ...rules.map(rule => [rule, rule])]))),
-      el('label', 'Length', el('select', {id: 'ban-duration'},
-        options([['1h', '1 hour'], ['24h', '1 day'], ['168h', '1 week'], ['720h', '30 days'], ['forever', 'Permanent']]))),
-    ],
-    send: () => post('ban', {key, rule: $('ban-rule').value, duration: $('ban-duration').value}),
-  }),
-
-  grant: target => ask({
-    title: `Grant extra units ${scope(target)}?`, key: target.key, confirm: 'Grant', done: 'Units granted to',
-    body: [
-      el('p', 'They are added to the quota of the current day, week or month, and lapse when it ends.'),
-      el('label', 'Units', el('input', {id: 'grant-units', type: 'number', min: 1, max: 1e15, step: 1, required: true})),
-    ],
-    send: () => post('grant', {...target, units: $('grant-units').valueAsNumber}),
-  }),
-};
 

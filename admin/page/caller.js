@@ -1,109 +1,83 @@
-// One caller: first whether and why they are refused, and then each rule's figures.
+// One caller: the verdict, and then a card with each rule's limits and where they come from.
 
-const targetOf = quota => ({key: quota.key, rule: quota.rule, route: quota.route ?? ''});
 const hasPenalty = quota => quota.banned_until || quota.demoted_until;
-const hasHistory = quota => hasPenalty(quota) || quota.reason || quota.strikes || quota.recent ||
+const hasHistory = quota => hasPenalty(quota) || quota.strikes || quota.recent || quota.boost || quota.paused_until ||
   quota.limits.some(limit => limit.used || limit.granted);
+const canApply = quota => !quota.counts_others || hasHistory(quota);
 
 function loadCaller(text, {search}) {
   return load('caller', get('caller', {key: text}), view => {
     drawCaller(view);
-    if (!search && latestLoad.related) return;
+    if (!search && !isSearchDue('related')) return;
     // A ban may be on a key that only includes this one, such as an address joined with a user name.
     const id = view.key.slice(view.key.indexOf(':') + 1);
-    load('related', get('bans', {q: id, limit: 20}), page => drawRelated(view, page.bans), () => drawRelated(view, []));
+    load('related', searchBans('related', {q: id}), page => drawRelated(view, page.bans), () => drawRelated(view, []));
   });
 }
 
-function drawCaller({key, quotas}) {
-  const active = quotas.filter(hasHistory), idle = quotas.filter(quota => !hasHistory(quota));
+function drawCaller(view) {
+  const {key, quotas} = view;
+  const isActive = quota => hasHistory(quota) || (canApply(quota) && (isRefused(quota) || quota.override));
+  const idle = quotas.filter(quota => !isActive(quota));
   const rules = [...new Set(quotas.map(quota => quota.rule))];
   show('caller',
-    el('div.heading', el('h2.key', key), button('Ban…', 'ban', {key, rules})),
-    el('div', {id: 'verdict'}, verdict(key, quotas)),
-    el('div.cards', active.map(quotaCard)),
-    idle.length > 0 && el('details', {open: $('caller').querySelector('details')?.open ?? false},
-      el('summary', `${count(idle.length, 'rule')} with no usage`), el('div.cards', idle.map(quotaCard))));
+    el('div.heading', el('h2.key', key), changeButton('Ban…', 'ban', {key, rules})),
+    el('div', {id: 'verdict'}, verdict(view)),
+    el('div.cards', quotas.filter(isActive).map(quotaCard)),
+    idle.length > 0 && foldable('idle', `${count(idle.length, 'rule')} with no usage`, el('div.cards', idle.map(quotaCard))));
 }
 
-function verdict(key, quotas) {
-  const line = (text, ...buttons) => el('div.heading', el('p', text), buttons);
-  const places = group => group.map(where).join(', ');
-  const lift = label => button(label, 'unban', {key}, 'button.primary');
-
-  const banned = quotas.filter(quota => quota.banned_until);
-  const refused = quotas.filter(quota => quota.reason && !quota.banned_until);
-  const demoted = quotas.filter(quota => quota.demoted_until && !quota.banned_until);
-  const earlier = quotas.filter(quota => quota.recent?.refused && !quota.reason);
-  const unchecked = quotas.find(quota => quota.unchecked);
-
-  const notices = present([
-    unchecked && notice('warn', line([el('b', 'These figures may be wrong or incomplete: '), unchecked.unchecked, '.'])),
-    groupBy(quotas.filter(quota => quota.lookup_error), quota => quota.lookup_error).map(([error, group]) =>
-      notice('warn', line([el('b', `The tier and limits under ${places(group)} may not be this caller's. `),
-        `They are the default, or the last known, because a look-up failed: ${error}.`]))),
-    groupBy(banned, quota => until(quota.banned_until) + whyBanned(quota)).map(([text, group]) =>
-      notice('bad', line([el('b', `Banned under ${places(group)} `), text], lift('Lift ban')))),
-    refused.map(quota => notice('bad', line([el('b', `Refused under ${where(quota)}: `), whyRefused(quota)],
-      canGrant(quota) && button('Grant units…', 'grant', targetOf(quota)),
-      canReset(quota) && button('Reset usage', 'reset', targetOf(quota), 'button.primary')))),
-    demoted.map(quota => notice('warn', line([el('b', `Slowed down under ${where(quota)}: `),
-      `a penalty has lowered the limits ${until(quota.demoted_until)}.`], lift('Lift penalty')))),
-  ]);
-  if (notices.length) return notices;
-  if (!quotas.some(hasHistory)) {
-    return notice('muted', line([el('b', 'Not refused, and no usage on record. '),
-      'If you expected some, check the spelling and capitals, or look up their IP address.']), otherKeysHint());
-  }
-  return notice('good', line(el('b', 'Not refused now.')), earlier.map(quota => el('p',
-    `In the last 5 minutes, refused ${count(quota.recent.refused, 'time')} under ${where(quota)}: ${reason(quota.recent.reason)}.`)),
-    !key.startsWith('ip:') && el('p.small', 'If they still get errors, look up their IP address too.'), otherKeysHint());
-}
-
-const otherKeysHint = () => el('p.small', "A rule with another key, such as their team's or organisation's, may still refuse them. ",
-  'Look for that key under ', el('a', {href: '#'}, 'Most refused, and among the bans'), '.');
-
-function whyBanned(quota) {
-  if (quota.reason === 'blocked') return ', for going over the limit.';
-  return quota.strikes ? `, with ${count(quota.strikes, 'strike')} for going over the limit.` : '.';
-}
-
-function whyRefused(quota) {
-  const spent = quota.limits.filter(limit => limit.remaining === 0).map(limit => rate(limit.rate));
-  const wait = quota.reason === 'too_many_in_flight' ? 'They can go on when one of those ends.'
-    : quota.retry_at ? `They can try again in ${fromNow(quota.retry_at)}.` : 'Waiting will not help.';
-  return `${reason(quota.reason)}${spent.length ? ` (${spent.join('; ')})` : ''}. ${wait}`;
-}
-
-const canGrant = quota => quota.limits.some(limit => limit.calendar);
-const canReset = quota => quota.limits.some(limit => !limit.in_flight && limit.used);
+const grantButton = quota => quota.limits.some(limit => limit.calendar) &&
+  changeButton('Grant units…', 'grant', {target: targetOf(quota), granted: quota.granted ?? 0});
+const boostButton = quota => quota.limits.some(limit => limit.limit > 0) &&
+  changeButton('Boost…', 'boost', {target: targetOf(quota), boost: quota.boost});
+const resetButton = (quota, style) => quota.limits.some(limit => !limit.in_flight && limit.used) &&
+  changeButton('Reset usage', 'reset', listOf([quota]), style);
 
 function quotaCard(quota) {
   return el('div.card',
     el('h3', where(quota), ' ', quota.tier && el('span.muted', `tier ${quota.tier}`)),
-    quota.lookup_error && el('p.small.warn', 'Not confirmed: the look-up failed.'),
+    el('p.small.muted', limitsSource(quota)),
+    quota.boost && el('p.small.good', `Boosted ×${quota.boost} ${until(quota.boosted_until)}`),
+    quota.lookup_error && canApply(quota) && el('p.small.warn', 'Not confirmed: the look-up failed.'),
+    quota.unchecked && el('p.small.warn', 'Not confirmed: only what this instance knows.'),
     quota.unlimited && el('p.muted', 'Unlimited. A ban has no effect here.'),
-    quota.rule === gateRule && el('p.small.muted', 'Counts wrong passwords and API keys.'),
+    quota.rule === failedAuthRule && el('p.small.muted', 'Counts wrong passwords and API keys.'),
+    !canApply(quota) && el('p.small.muted', 'This rule has counted only other kinds of key.'),
     quota.limits.map(usageBar),
     quota.strikes && el('p.small.warn', `${count(quota.strikes, 'strike')} in a row`),
-    quota.banned_until && el('p.small.bad', `Banned ${until(quota.banned_until)}`),
+    quota.banned_until && el('p.small.bad', `Banned ${until(quota.banned_until)}`, quota.banned_by_hand && ', by staff'),
+    quota.paused_until && el('p.small.bad', `Paused ${until(quota.paused_until)}`),
     quota.demoted_until && el('p.small.warn', `Limits lowered ${until(quota.demoted_until)}`),
     el('div.row',
-      (hasPenalty(quota) || quota.strikes) && button(hasPenalty(quota) ? 'Lift here' : 'Clear strikes', 'unban', targetOf(quota)),
-      canReset(quota) && button('Reset usage', 'reset', targetOf(quota)),
-      canGrant(quota) && button('Grant units…', 'grant', targetOf(quota))));
+      (hasPenalty(quota) || quota.strikes) && liftButton(hasPenalty(quota) ? 'Lift here' : 'Clear strikes', [quota]),
+      resetButton(quota),
+      boostButton(quota),
+      quota.boost && changeButton('End boost', 'unboost', listOf([quota])),
+      grantButton(quota),
+      quota.granted && changeButton('Take back units…', 'revoke', {target: targetOf(quota), granted: quota.granted})));
 }
 
+function limitsSource(quota) {
+  if (quota.override) return "Limits from an override: they are this caller's own, until it is removed.";
+  return quota.tier ? 'Limits from the tier.' : "Limits from the rule's default.";
+}
+
+// A soft limit is measured against what the plan includes, and may have no cap at all.
 function usageBar(limit) {
-  const share = limit.limit ? Math.min(limit.used / limit.limit, 1) : 1;
+  const isSoft = limit.included !== undefined;
+  const allowance = limit.included ?? limit.limit;
+  const share = allowance ? Math.min(limit.used / allowance, 1) : isSoft && !limit.used ? 0 : 1;
+  const tone = limit.remaining === 0 ? 'bad' : limit.overage ? 'warn' : 'good';
   const details = present([
     limit.granted && `Includes ${number(limit.granted)} granted.`,
-    limit.used && !limit.in_flight && `${limit.calendar ? 'Starts again' : 'More frees up'} in ${fromNow(limit.reset)}.`,
+    isSoft && (limit.limit === undefined ? 'No cap.' : `Capped at ${number(limit.limit)}.`),
+    limit.used && !limit.in_flight && `${limit.calendar ? 'Starts again' : 'More frees up'} ${when(limit.reset)}.`,
   ]);
   return el('div',
-    el('div.usage', el('span', rate(limit.rate)), el('span.figure', `${number(limit.used)} of ${number(limit.limit)}`)),
-    svg('svg', {class: `bar ${share === 1 ? 'bad' : 'good'}`, 'aria-hidden': true}, svg('rect', {width: `${100 * share}%`, height: '100%'})),
-    el('div.small.muted', details.join(' ')));
+    el('div.usage', el('span', rate(limit.rate)), el('span.figure', `${number(limit.used)} of ${number(allowance)}`)),
+    svg('svg', {class: `bar ${tone}`, 'aria-hidden': true}, svg('rect', {width: `${100 * share}%`, height: '100%'})),
+    el('div.small.muted', limit.overage && el('b.warn', `Overage: ${number(limit.overage)}. `), details.join(' ')));
 }
 
 function drawRelated(view, bans) {

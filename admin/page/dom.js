@@ -38,12 +38,27 @@ function patch(parent, wanted) {
   });
 }
 
+const actions = {}; // what each button does, by the name that it carries
+
 // A button carries all that its action needs in attributes, so one that patch has kept is still right.
 function button(label, action, about = {}, style = 'button') {
   const element = el(style, {type: 'button'}, label);
   Object.assign(element.dataset, {action, about: JSON.stringify(about)});
   return element;
 }
+
+let canChange = false; // until the server has said so
+const forbidden = new Set(); // the changes that the server has refused to this user nevertheless
+const may = change => canChange && !forbidden.has(change);
+
+// changeButton is left out for staff who may not make the change.
+const changeButton = (label, change, about, style) => may(change) && button(label, change, about, style);
+
+// foldable stays open or closed when its part of the page is drawn again.
+const foldable = (id, summary, ...children) => el('details', {id, open: $(id)?.open ?? false}, el('summary', summary), ...children);
+
+const technicalDetails = (errors, name) => errors.length > 0 &&
+  foldable(`details-${name}`, 'Details for an engineer', errors.map(error => el('p.small.key', error)));
 
 const notice = (tone, ...children) => el(`div.notice.${tone}`, ...children);
 const list = (items, ifEmpty) => el('ul.list', items.length ? items : el('li.muted', ifEmpty));

@@ -2,10 +2,29 @@
 
 const shownCaller = () => new URLSearchParams(location.hash.slice(1)).get('key');
 
-// A search reads the whole index, so the timer does not repeat it.
+// The timer sets search to false, which leaves out a search of the index that is not due.
 function refresh({search} = {search: true}) {
-  if (shownCaller()) return Promise.all([loadOverview(), loadCaller(shownCaller(), {search})]);
-  return Promise.all([loadOverview(), loadTop(), (search || !$('filter').value.trim()) && loadBans()]);
+  if (shownCaller()) return loadCaller(shownCaller(), {search});
+  return Promise.all([loadTop(), (search || !$('filter').value.trim() || isSearchDue('bans')) && loadBans()]);
+}
+
+// The application is asked once. Until it has answered, the page has no buttons.
+let rightsKnown = false;
+async function loadRights() {
+  if (rightsKnown) return;
+  await load('rights', get('rights'), rights => {
+    rightsKnown = true;
+    canChange = rights.can_change;
+    show('rights', !canChange && '(read-only)');
+  }, () => {});
+}
+
+// Each round waits for the last, so a slow server is not asked more and more.
+async function repeat(seconds, work) {
+  for (;;) {
+    await new Promise(resolve => setTimeout(resolve, seconds * 1000));
+    if (!document.hidden) await work();
+  }
 }
 
 function navigate() {
@@ -15,7 +34,7 @@ function navigate() {
   $('query').value = key ?? '';
   $('dialog').close();
   delete latestLoad.related;
-  show('outcome');
+  clearOutcomes();
   show('related');
   show('caller', key && el('p.muted', 'Looking…'));
   scrollTo(0, 0);
@@ -32,6 +51,7 @@ addEventListener('click', event => {
 $('search').addEventListener('submit', event => {
   event.preventDefault();
   const text = $('query').value.trim();
+  loadOverview();
   if (text === shownCaller()) refresh();
   else if (text) location.hash = callerAddress(text);
 });
@@ -49,12 +69,14 @@ $('top-rule').addEventListener('change', loadTop);
 $('cancel').addEventListener('click', () => $('dialog').close());
 $('dialog-form').addEventListener('submit', event => {
   event.preventDefault();
-  submitDialog();
+  if (!$('confirm').disabled) submitDialog();
 });
 
-// Each refresh waits for the last, so a slow server is not asked more and more.
+// The store's health has a timer of its own, so that a slow look-up or an open dialog does not delay the news.
+loadOverview().then(() => repeat(3, loadOverview));
+await loadRights();
 await navigate();
-for (;;) {
-  await new Promise(resolve => setTimeout(resolve, 5000));
-  if (!document.hidden && !$('dialog').open) await refresh({search: false});
-}
+repeat(5, async () => {
+  await loadRights();
+  if (!$('dialog').open) await refresh({search: false});
+});

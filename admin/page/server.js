@@ -12,9 +12,11 @@ async function call(path, options) {
   }
   const answer = await response.json().catch(() => null);
   if (response.ok && answer) return answer;
-  if (response.status === 401 || response.redirected) throw new Error('You are no longer signed in. Reload the page.');
+  if (response.status === 401 || response.redirected) {
+    throw Object.assign(new Error('You are no longer signed in, or may not do this. Reload the page.'), {status: 401});
+  }
   const message = typeof answer?.error === 'string' ? answer.error : `The server answered with status ${response.status}.`;
-  throw Object.assign(new Error(message.replace(/^./, first => first.toUpperCase())), {status: response.status});
+  throw Object.assign(new Error(message.replace(/^./, first => first.toUpperCase())), {status: response.status, results: answer?.results});
 }
 
 const get = (name, query = {}) => call(`${name}?${new URLSearchParams(query)}`);

@@ -2,21 +2,30 @@
 
 function loadTop() {
   const draw = top => {
-    show('most-refused', list(top.most_refused.map(quota => topRow(quota, `${number(quota.recent.refused)} refused`)), 'Nobody was refused.'));
-    show('heaviest', list(top.heaviest.map(quota => topRow(quota, weightOf(quota.recent))), 'No requests.'));
+    show('most-refused', list(top.most_refused.map(quota => topRow(quota, `${number(quota.total.refused)} refused`)), 'Nobody was refused.'));
+    show('heaviest', list(top.heaviest.map(quota => topRow(quota, weightOf(quota.total))), 'No requests.'));
   };
   const drawError = error => ['most-refused', 'heaviest'].forEach(id => show(id, list([], error.message)));
   return load('top', get('top', {rule: $('top-rule').value}), draw, drawError);
 }
 
-const weightOf = ({admitted, units}) => $('top-rule').value && units > admitted ? count(units, 'unit') : count(admitted, 'request');
+function weightOf({admitted, units, refused}) {
+  if ($('top-rule').value && units > admitted) return count(units, 'unit') + (refused ? `, ${number(refused)} refused` : '');
+  return count(admitted + refused, 'request');
+}
 
 function topRow(quota, figure) {
-  const [fullest] = [...quota.limits].sort((a, b) => b.used / b.limit - a.used / a.limit);
+  const shareUsed = limit => limit.used / limit.limit || 0;
+  const [fullest] = [...quota.limits].sort((a, b) => shareUsed(b) - shareUsed(a));
   const state = quota.unchecked ?? (quota.reason ? el('span.bad', reason(quota.reason))
     : fullest ? `${number(fullest.used)} of ${rate(fullest.rate)} used` : 'unlimited');
-  return el('li', el('div', keyLink(quota.key), el('div.small.muted', `${where(quota)}: `, state)), el('span.figure', figure));
+  return el('li',
+    el('div', keyLink(quota.key), el('div.small.muted', `${where(quota)}: `, state, quota.quotas > 1 && `; and ${count(quota.quotas - 1, 'other quota')}`)),
+    el('span.figure', figure));
 }
+
+const nodeName = node => node.name || 'store';
+const isDown = node => node.down_since || node.error;
 
 function loadOverview() {
   return load('alerts', get('overview'), overview => {
@@ -25,23 +34,24 @@ function loadOverview() {
     show('alerts', alerts(overview));
     show('top-rule', options([['', 'Every rule'], ...overview.rules.map(({rule}) => [rule, rule])]));
     show('charts', overview.rules.map(rule => chartCard(rule, overview.step)));
-    show('nodes', list(overview.nodes.map(node => el('li', el('span.key', node.name || 'store'),
-      node.down_since ? el('span.bad', `Down since ${date(node.down_since)}`) : el('span.good.figure', 'Up')))));
+    show('nodes', list(overview.nodes.map(node => el('li', el('span.key', nodeName(node)),
+      isDown(node) ? el('span.bad', node.down_since ? `Down since ${date(node.down_since)}` : 'Not answering') : el('span.good.figure', 'Up')))));
   }, error => show('alerts', notice('bad', el('p', error.message, ' What you see may be out of date.'))));
 }
 
 function alerts({nodes, index}) {
-  const down = nodes.filter(node => node.down_since);
+  const down = nodes.filter(isDown);
   return [
     down.length > 0 && notice('bad', el('p', el('b', nodes.length > 1 ? `${down.length} of the store's ${nodes.length} servers cannot be reached. ` : 'The store is down. '),
-      'Figures may be incomplete, and changes may fail.')),
-    index?.error && notice('warn', el('p', el('b', 'New bans may be missing from the list. '), `They still apply. The error is: ${index.error}`)),
+      `No answer from ${down.map(nodeName).join(', ')}. `,
+      `${down.length < nodes.length ? 'For the callers kept there, figures' : 'Figures'} are local to this instance, and changes cannot be saved.`)),
+    index?.error && notice('warn', el('p', el('b', 'New bans may be missing from the list. '), 'They still apply.'), technicalDetails([index.error], 'index')),
     index?.missed && notice('warn', el('p', `This instance could not add ${count(index.missed, 'ban')} to the list: the key was too long, or too many came at once. They still apply.`)),
   ];
 }
 
 const chartSeries = rule => [
-  ['admitted', rule === gateRule ? 'wrong credentials' : 'admitted', 'good'],
+  ['admitted', rule === failedAuthRule ? 'wrong credentials' : 'admitted', 'good'],
   ['refused', 'refused', 'bad'],
   ['shadow_refused', 'would be refused (shadow)', 'warn'],
 ];

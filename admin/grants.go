@@ -1,0 +1,135 @@
+package admin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// A grantChange gives units or takes them back.
+type grantChange struct {
+	change
+	units    int
+	oldTotal *int  // the total that the sender has seen, with which the change is safe to repeat
+	before   quota // the change's only record
+}
+
+func (h *handler) grant(ctx context.Context, r request) (any, error) {
+	g, err := h.readGrant(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if g.oldTotal == nil {
+		return h.addToGrant(ctx, &g)
+	}
+	if int64(*g.oldTotal)+int64(g.units) > store.MaxCount {
+		return nil, badRequest("The total granted cannot be over 10^15.")
+	}
+	return h.replaceGrant(ctx, &g, "grant", *g.oldTotal+g.units)
+}
+
+func (h *handler) revoke(ctx context.Context, r request) (any, error) {
+	g, err := h.readGrant(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	if g.oldTotal == nil {
+		return nil, badRequest(`Taking units back needs "old_total", which is the "granted" of the caller's quota.`)
+	}
+	report, err := h.replaceGrant(ctx, &g, "revoke", max(*g.oldTotal-g.units, 0))
+	if err == nil && g.rules.peek(ctx, g.records)[0].Reason == ratelimit.ReasonLimit {
+		report.Results[0].warn("The caller has used up what remains, and is now refused.")
+	}
+	return report, err
+}
+
+func (h *handler) readGrant(ctx context.Context, r request) (g grantChange, err error) {
+	var body struct {
+		target
+		Units    int  `json:"units"`
+		OldTotal *int `json:"old_total"`
+	}
+	switch err := readBody(r, &body); {
+	case err != nil:
+		return g, err
+	case body.Rule == "":
+		return g, badRequest(`A grant needs a "rule".`)
+	case body.Units < 1 || int64(body.Units) > store.MaxCount:
+		return g, badRequest(`"units" must be a whole number from 1 to 10^15.`)
+	case body.OldTotal != nil && (*body.OldTotal < 0 || int64(*body.OldTotal) > store.MaxCount):
+		return g, badRequest(`"old_total" must be a whole number from 0 to 10^15.`)
+	}
+	if body.Route == nil {
+		body.Route = new("") // The units are given once, not to each route.
+	}
+	if g.change, err = h.newChange(ctx, r, body.target); err != nil {
+		return g, err
+	}
+	h.limiter.Forget(g.records[0].key) // A cache would hide that the last look-up of the tier failed.
+	g.units, g.oldTotal, g.before = body.Units, body.OldTotal, g.rules.peek(ctx, g.records)[0]
+	if g.before.confirmed() && !slices.ContainsFunc(g.before.Limits, func(u usage) bool { return u.Calendar }) {
+		return g, failf(http.StatusConflict, "Units can be granted only on a calendar quota, such as a monthly one, and this caller has none under %s.", body.Rule)
+	}
+	return g, nil
+}
+
+// addToGrant makes a grant that adds its units each time it is sent.
+func (h *handler) addToGrant(ctx context.Context, g *grantChange) (changeReport, error) {
+	report, err := h.apply(ctx, g.change, "grant", func(r record) error {
+		return g.explain(g.rules.of(r).Grant(ctx, r.key, g.units))
+	}, "units", g.units)
+
+	if f, failed := errors.AsType[*failure](err); !failed {
+		if after := g.rules.peek(ctx, g.records)[0]; after.confirmed() {
+			report.Results[0].NewTotal = &after.Granted
+		}
+	} else if f.Outcome == notConfirmed && g.before.confirmed() {
+		f.Results[0].OldTotal = &g.before.Granted
+		f.Message += fmt.Sprintf(` To try again without granting twice, add "old_total": %d.`, g.before.Granted)
+	} else if f.Outcome == notConfirmed {
+		f.Message += " Look at the caller's total before you try again."
+	}
+	return report, err
+}
+
+// replaceGrant moves the total from the one that the sender has seen to newTotal, unless it is there already.
+func (h *handler) replaceGrant(ctx context.Context, g *grantChange, action string, newTotal int) (changeReport, error) {
+	report, err := h.apply(ctx, g.change, action, func(r record) error {
+		err := g.rules.of(r).ReplaceGrant(ctx, r.key, *g.oldTotal, newTotal)
+		if errors.Is(err, errors.ErrUnsupported) && newTotal > *g.oldTotal {
+			err = g.compareAndGrant(ctx, r, newTotal)
+		}
+		return g.explain(err)
+	}, "units", g.units, "old_total", *g.oldTotal, "new_total", newTotal)
+	if err == nil {
+		report.Results[0].NewTotal = &newTotal
+	}
+	return report, err
+}
+
+// compareAndGrant stands in for ReplaceGrant on a store that has only Grant.
+// It takes two steps, so it guards against a second try, but not against one at the same moment.
+func (g *grantChange) compareAndGrant(ctx context.Context, r record, newTotal int) error {
+	switch {
+	case g.before.Unchecked != "":
+		return fmt.Errorf("reading the total: %s: %w", g.before.Unchecked, store.ErrNotApplied)
+	case g.before.Granted == newTotal:
+		return nil
+	case g.before.Granted != *g.oldTotal:
+		return fmt.Errorf("%w, and is now %d: %w", ratelimit.ErrGrantChanged, g.before.Granted, store.ErrNotApplied)
+	}
+	return g.rules.of(r).Grant(ctx, r.key, g.units)
+}
+
+// explain marks an error that a failed look-up has caused, which the limiter's error says only in its text.
+func (g *grantChange) explain(err error) error {
+	if errors.Is(err, store.ErrNotApplied) && g.before.LookupError != "" {
+		return fmt.Errorf("%w: %w", errTierUnknown, err)
+	}
+	return err
+}
