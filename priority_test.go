@@ -70,6 +70,7 @@ func TestAReserveInsideTheSameRule(t *testing.T) {
 		rule := l.Rule("capacity", ratelimit.Everyone(), perMinute(10))
 		assert.Equal(t, map[int]int{200: 4, 503: 4}, tally(rule.Cost(2).Handler(rule.Reserve(0.2).Handler(okHandler)), 8))
 		assert.Equal(t, []int{8}, used(t, rule, ratelimit.EveryoneKey()))
+		assert.Equal(t, 503, send(rule.Reserve(0.1).Handler(rule.Cost(2).Handler(okHandler))).Code, "a higher cost keeps the reserve")
 	})
 }
 
@@ -153,7 +154,7 @@ func TestBusyInstancesShareAKeyAndKeepItInUse(t *testing.T) {
 			for _, stop := range stops {
 				admitted := stop()
 				total += admitted
-				assert.Greater(t, admitted, most/10, policy)
+				assert.Greater(t, admitted, 4*20*2, "%s: each worker gets a turn twice a second", policy)
 			}
 			t.Logf("%s: %d of %d", policy, total, most)
 			assert.Greater(t, total, most*6/10, policy)

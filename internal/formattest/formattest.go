@@ -38,7 +38,9 @@ type Record struct {
 func Records(t testing.TB) []Record { return read(t, "format1.json") }
 
 // AllRecords reads the records of every format, in order.
-func AllRecords(t testing.TB) []Record { return append(Records(t), read(t, "format2.json")...) }
+func AllRecords(t testing.TB) []Record {
+	return slices.Concat(Records(t), read(t, "format2.json"), read(t, "format3.json"))
+}
 
 func read(t testing.TB, name string) (records []Record) {
 	_, source, _, _ := runtime.Caller(0)
@@ -95,9 +97,18 @@ func Run(t *testing.T, s Storage) {
 		assert.EqualValues(t, 1, s.Get(r.Name)[2])
 	})
 
+	t.Run("a record leaves format 3 when its boost has ended", func(t *testing.T) {
+		r = records[slices.IndexFunc(records, func(r Record) bool { return r.About == "a boost alone" })]
+		s.Put(r.Name, r.Data)
+		r.At += time.Hour.Milliseconds()
+		_, err := do(store.Take)
+		require.NoError(t, err)
+		assert.EqualValues(t, 1, s.Get(r.Name)[2])
+	})
+
 	r = records[0]
 	t.Run("a newer format is left alone", func(t *testing.T) {
-		for _, data := range [][]byte{[]byte("\xa7R\x02"), slices.Concat([]byte("\xa7R\x02"), r.Data[3:]), slices.Concat([]byte("\xa7R\x03"), dayAndSliding.Data[3:])} {
+		for _, data := range [][]byte{[]byte("\xa7R\x02"), slices.Concat([]byte("\xa7R\x02"), r.Data[3:]), slices.Concat([]byte("\xa7R\x03"), dayAndSliding.Data[3:]), []byte("\xa7R\x04")} {
 			s.Put(r.Name, data)
 			for op := store.Take; op <= store.Probe; op++ {
 				_, err := do(op)
@@ -129,7 +140,7 @@ func Run(t *testing.T, s Storage) {
 			}
 			s.Put(r.Name, data)
 			_, err := do(store.Take)
-			if data[2] == 1 || !errors.Is(err, store.ErrNewerFormat) { // which damage to format 2 can look like
+			if data[2] == 1 || !errors.Is(err, store.ErrNewerFormat) { // which damage to a later format can look like
 				require.NoError(t, err, "%x", data)
 			}
 		}

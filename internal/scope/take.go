@@ -146,8 +146,8 @@ func (e *Entry) share(uses []*Use) (raises []raise) {
 		case m.Cost <= c.Member().Cost && ratesFit && permitFits:
 			u.share(c)
 			c.unlock()
-		default: // If the permit further out is in this use's reserve, it needs another that is not.
-			m.Cost, m.NeedsPermit = max(m.Cost, c.Member().Cost), !permitFits
+		default: // If the permit further out is in this use's reserve, it needs one that is not.
+			m.Cost, m.Reserve, m.NeedsPermit = max(m.Cost, c.Member().Cost), max(m.Reserve, c.Member().Reserve), !permitFits
 			raises = append(raises, raise{use: u, earlier: c})
 		}
 	}
@@ -158,6 +158,9 @@ func (e *Entry) share(uses []*Use) (raises []raise) {
 // The store can do both in one step, which saves a round trip, for a plain Take that is alone in its call.
 func (r *raise) begin(e *Entry, alone bool) {
 	m, old := &r.use.Own.First, r.earlier.Member()
+	if m.NeedsPermit && e.isOnlyUserOf(r.earlier) {
+		r.earlier.Release(e)
+	}
 	if alone && m.Patience == nil && old.Answered() && old.Trial == nil {
 		m.Replaces = old
 	} else {

@@ -15,12 +15,16 @@ func (l *ledger) check() {
 				l.checkAdmission(c, b.charges[:i])
 				l.checkShare(c, b.charges[:i])
 				l.checkBan(c)
+				l.checkPause(c)
+				l.checkReserve(c)
 			}
 		}
 		for _, a := range b.audits {
 			l.checkAudit(rec, a)
 		}
 		l.checkEvents(rec)
+		l.checkPeriods(rec)
+		l.checkThresholds(rec)
 	}
 	for _, req := range l.requests {
 		l.checkWait(req)
@@ -69,6 +73,25 @@ func (l *ledger) checkAdmission(c *charge, earlier []*charge) {
 	}
 }
 
+// checkReserve sees that a request of low priority has left its reserve free.
+func (l *ledger) checkReserve(c *charge) {
+	// A reserve is a share of the plain count.
+	if c.part.reserve == 0 || c.degraded || l.mayHaveChanged(c.record, span{l.start, c.at.to}, grant, boost) {
+		return
+	}
+	before := func(other *charge) bool { return l.storedBy(other).Before(c.at.from) }
+	for _, lim := range c.rule.limits {
+		_, most := l.capacity(c.record, lim, c.at.since(time.Second))
+		used := l.leastUsed(c.record, lim, c.at, func(other *charge) bool { return other == c || before(other) }) - l.books[c.record].inDoubt
+		if lim.algorithm == inFlight {
+			used = 1 + l.leastHeld(c.record, c.at, func(other *charge) bool { return before(other) && l.undisturbed(other) })
+		}
+		if (lim.algorithm != inFlight || c.permit) && used > most-c.part.reserved(most) {
+			l.failf(c.record, c.at.to, "admitted up to %d under %v, with a reserve of %v", used, lim.times(1), c.part.reserve)
+		}
+	}
+}
+
 // checkShare sees that an instance which has met an outage keeps to its share of
 // the limits until the other instances have had time to write their usage back.
 func (l *ledger) checkShare(c *charge, earlier []*charge) {
@@ -111,9 +134,17 @@ func (l *ledger) outageMet(instance int, s span) (span, bool) {
 
 func (l *ledger) checkBan(c *charge) {
 	for _, b := range l.books[c.record].changes {
-		inForce := b.at.to.Before(c.at.from) && c.at.to.Before(b.at.from.Add(banLength-time.Millisecond))
-		if b.kind == ban && !b.failed && inForce && !c.degraded && !l.mayHaveChanged(c.record, span{b.at.from, c.at.to}, reset, unban) {
+		if b.kind == ban && !b.failed && b.lastsThrough(c.at, banLength) && !c.degraded && !l.mayHaveChanged(c.record, span{b.at.from, c.at.to}, reset, unban) {
 			l.failf(c.record, c.at.to, "a banned caller was admitted")
+		}
+	}
+}
+
+// checkPause sees that a pause holds on the instance that made it whatever the store does, and on any that the store answers.
+func (l *ledger) checkPause(c *charge) {
+	for _, p := range l.books[c.record].changes {
+		if p.kind == pause && p.lastsThrough(c.at, pauseLength) && (p.instance == c.instance || !p.failed && !c.degraded) {
+			l.failf(c.record, c.at.to, "a paused caller was admitted")
 		}
 	}
 }
@@ -124,17 +155,23 @@ func (l *ledger) checkRefusal(req *request, p *part) {
 	if l.disturbed(req.instance, req.span) {
 		return
 	}
-	if d.Degraded || d.Reason == ratelimit.ReasonUnavailable || d.Reason == ratelimit.ReasonCanceled && req.timeout == 0 {
+	// A pause that is on its way to the store is decided here.
+	if d.Degraded && d.Reason != ratelimit.ReasonPaused || d.Reason == ratelimit.ReasonUnavailable || d.Reason == ratelimit.ReasonCanceled && req.timeout == 0 {
 		l.failf(p.record, req.span.to, "a healthy store did not decide: %v", req)
 	}
 	// A waiter is also refused for those ahead of it, and a penalty lowers the limits.
-	if d.Reason != ratelimit.ReasonLimit && d.Reason != ratelimit.ReasonInFlight || req.mayWait() || b.penalized || b.inDoubt > 0 && p.rule.penalties != nil {
+	byLimit := slices.Contains([]ratelimit.Reason{ratelimit.ReasonLimit, ratelimit.ReasonInFlight, ratelimit.ReasonReserved, ratelimit.ReasonLookupFailed}, d.Reason)
+	if !byLimit || req.mayWait() || b.penalized || b.inDoubt > 0 && p.rule.penalties != nil {
 		return
 	}
+	p = req.asked(p)
 	s := req.span.since(staleness)
 	units, permits := l.passing(p.record, s, req)
 	for _, lim := range p.rule.limits {
 		least, _ := l.capacity(p.record, lim, s)
+		if p.reserve > 0 {
+			least -= p.reserved(least) + boostFactor - 1 // A boost multiplies what the rounding has left.
+		}
 		if lim.algorithm == inFlight {
 			if l.mostHeld(p.record, s)+permits >= least || l.anyDisturbed(s) {
 				return
@@ -180,19 +217,6 @@ func (l *ledger) checkAudit(rec record, a audit) {
 		if a.used[i] < least || a.used[i] > most {
 			l.failf(rec, a.at, "the store holds %d under %v, and should hold %d to %d", a.used[i], lim.times(1), least, most)
 		}
-	}
-}
-
-// checkEvents sees that the events' units add up to what was admitted.
-func (l *ledger) checkEvents(rec record) {
-	b, units := l.books[rec], 0
-	for _, c := range b.charges {
-		if c.counted() {
-			units += c.units - c.refund
-		}
-	}
-	if b.eventUnits < units || b.eventUnits > units+b.stranded+b.inDoubt {
-		l.failf(rec, l.idleFrom, "the events add up to %d units, and %d were admitted", b.eventUnits, units)
 	}
 }
 

@@ -4,6 +4,7 @@ import (
 	"context"
 	"log/slog"
 	"net/http"
+	"slices"
 	"sync"
 	"time"
 
@@ -44,7 +45,7 @@ func newFleet(p *plan) *fleet {
 	return f
 }
 
-// run sends the traffic, reads the store every second, and then leaves the fleet idle for two hours.
+// run sends the traffic, reads the store every second and at the end, and then leaves the fleet idle for two hours.
 func (f *fleet) run(d dice) {
 	for range d.between(40, 250) {
 		at, act := f.start.Add(d.upTo(runLength)), f.drawAction(d)
@@ -59,6 +60,11 @@ func (f *fleet) run(d dice) {
 	}
 	f.running.Wait()
 	f.idleFrom = time.Now().Add(time.Minute)
+	if slices.ContainsFunc(f.rules, func(r *rule) bool { lim, _ := r.find(calendar); return lim.billed }) {
+		f.idleFrom = f.idleFrom.Add(6 * time.Minute) // An estimate that nobody settles is looked at until it stands.
+	}
+	time.Sleep(time.Until(f.idleFrom))
+	f.audit()
 	time.Sleep(2 * time.Hour)
 }
 

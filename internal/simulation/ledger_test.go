@@ -12,7 +12,10 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-const banLength = 4 * time.Second
+const (
+	banLength, pauseLength, boostLength = 4 * time.Second, 3 * time.Second, 10 * time.Second
+	boostFactor                         = 2
+)
 
 // A record is one caller under one rule.
 type record struct {
@@ -48,8 +51,8 @@ type book struct {
 	changes []change
 	audits  []audit
 
-	eventUnits int
-	penalized  bool
+	events    []ratelimit.Event // with units or a threshold
+	penalized bool
 
 	// inDoubt is how many units the store may or may not have, as no answer came.
 	inDoubt int
@@ -82,14 +85,18 @@ const (
 	unban
 	ban
 	grant
+	revoke
+	boost
+	pause
 )
 
 // A change is something that an operator did.
 type change struct {
-	kind   changeKind
-	units  int
-	at     span
-	failed bool
+	kind     changeKind
+	instance int
+	units    int
+	at       span
+	failed   bool
 }
 
 type policyChange struct {
@@ -120,10 +127,14 @@ func newLedger(p *plan) *ledger {
 	return l
 }
 
-// bookOf returns nil for the records of a trial.
+// bookOf returns nil for the records of a trial or a threshold.
 func (l *ledger) bookOf(ruleName, caller string) *book {
-	if i := slices.IndexFunc(l.rules, func(r *rule) bool { return r.name == ruleName }); i >= 0 {
-		return l.books[record{l.rules[i], caller}]
+	return l.books[record{l.ruleNamed(ruleName), caller}]
+}
+
+func (l *ledger) ruleNamed(name string) *rule {
+	if i := slices.IndexFunc(l.rules, func(r *rule) bool { return r.name == name }); i >= 0 {
+		return l.rules[i]
 	}
 	return nil
 }
@@ -232,9 +243,9 @@ func (l *ledger) noteChange(instance int, rec record, kind changeKind, units int
 	err := apply()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tracef(rec, "instance %d: %s %d: %v", instance, [...]string{"reset", "unban", "ban", "grant"}[kind], units, err)
+	l.tracef(rec, "instance %d: %s %d: %v", instance, [...]string{"reset", "unban", "ban", "grant", "revoke", "boost", "pause"}[kind], units, err)
 	b := l.books[rec]
-	b.changes = append(b.changes, change{kind, units, span{began, time.Now()}, err != nil})
+	b.changes = append(b.changes, change{kind, instance, units, span{began, time.Now()}, err != nil})
 }
 
 func (l *ledger) notePolicy(r *rule, factor int) {
@@ -253,7 +264,12 @@ func (l *ledger) noteEvent(_ context.Context, e ratelimit.Event) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	b := l.bookOf(e.Decision.Rule, e.Decision.Key.Account())
-	b.eventUnits += e.Units - e.Lapsed
+	if e.Units != 0 || e.Lapsed != 0 || e.Kind == ratelimit.EventThreshold || e.Kind == ratelimit.EventReset {
+		b.events = append(b.events, e)
+	}
+	if e.Kind == ratelimit.EventThreshold {
+		l.tracef(record{l.ruleNamed(e.Decision.Rule), e.Decision.Key.Account()}, "threshold %v of %d", e.Threshold, e.Decision.Included)
+	}
 	b.penalized = b.penalized || e.Kind == ratelimit.EventPenalty
 }
 

@@ -47,12 +47,23 @@ func (l *ledger) capacity(rec record, lim limit, s span) (least, most int) {
 			least *= 2
 		}
 	}
+	if l.mayHaveChanged(rec, s.since(boostLength), boost) {
+		most *= boostFactor
+	}
+	if slices.ContainsFunc(l.books[rec].changes, func(c change) bool { return c.kind == boost && !c.failed && c.lastsThrough(s, boostLength) }) {
+		least *= boostFactor
+	}
 	for _, c := range l.books[rec].changes {
 		if c.kind == grant && lim.algorithm == calendar && !c.at.from.After(s.to) {
 			most += c.units
 		}
 	}
 	return least, most
+}
+
+// lastsThrough reports whether a change that lasts for the given time was certainly in force all through s.
+func (c change) lastsThrough(s span, length time.Duration) bool {
+	return c.at.to.Before(s.from) && s.to.Before(c.at.from.Add(length-time.Millisecond))
 }
 
 // storedBy returns when the store has the charge at the latest.

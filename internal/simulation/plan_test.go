@@ -58,7 +58,12 @@ type limit struct {
 	algorithm algorithm
 	count     int // for a bucket, its burst
 	window    time.Duration
+
+	billed bool // it is soft from half its count on, and has thresholds
 }
+
+// thresholds are shares of the half of a billed limit that is included.
+var thresholds = []float64{0.25, 1}
 
 // bucketRate is how many units a bucket regains in a window, whatever the tier.
 const bucketRate = 4
@@ -71,6 +76,9 @@ func (l limit) times(factor int) ratelimit.Limit {
 	case aligned:
 		return ratelimit.Per(count, l.window).Aligned()
 	case calendar:
+		if l.billed {
+			return ratelimit.PerDay(count / 2).In(time.UTC).Soft(count).Notify(thresholds...)
+		}
 		return ratelimit.PerDay(count).In(time.UTC)
 	case bucket:
 		return ratelimit.Per(bucketRate, l.window).Burst(count)
@@ -150,8 +158,10 @@ func (r *rule) outageMode() ratelimit.OutageMode {
 	return ratelimit.OutageLocal(r.shares)
 }
 
-func (r *rule) inFlight() (limit, bool) {
-	i := slices.IndexFunc(r.limits, func(l limit) bool { return l.algorithm == inFlight })
+func (r *rule) inFlight() (limit, bool) { return r.find(inFlight) }
+
+func (r *rule) find(a algorithm) (limit, bool) {
+	i := slices.IndexFunc(r.limits, func(l limit) bool { return l.algorithm == a })
 	return r.limits[max(i, 0)], i >= 0
 }
 
@@ -203,10 +213,10 @@ func drawRule(d dice, name string, instances int) *rule {
 		r.limits = append(r.limits, drawLimit(d, algorithm(i)))
 	}
 	if d.oneIn(3) {
-		r.limits = append(r.limits[:d.IntN(2)], limit{inFlight, d.between(1, 4), pick(d, 3*time.Second, 30*time.Second)})
+		r.limits = append(r.limits[:d.IntN(2)], limit{inFlight, d.between(1, 4), pick(d, 3*time.Second, 30*time.Second), false})
 	}
 	if d.oneIn(2) { // This limit refuses nothing, and shows all that the store has counted.
-		r.limits = append(r.limits, limit{sliding, 1_000_000, time.Hour})
+		r.limits = append(r.limits, limit{sliding, 1_000_000, time.Hour, false})
 	}
 	if d.oneIn(5) {
 		r.penalties = []ratelimit.Penalty{{Strikes: 2, Duration: 3 * time.Second, Share: 0.5}, {Strikes: 3, Duration: 2 * time.Second}}
@@ -217,11 +227,11 @@ func drawRule(d dice, name string, instances int) *rule {
 func drawLimit(d dice, a algorithm) limit {
 	switch a {
 	case calendar:
-		return limit{a, d.between(20, 200), 24 * time.Hour}
+		return limit{a, d.between(20, 200), 24 * time.Hour, !d.oneIn(3)}
 	case aligned:
-		return limit{a, d.between(maxCost, 60), pick(d, alignment, time.Minute, 24*time.Hour)}
+		return limit{a, d.between(maxCost, 60), pick(d, alignment, time.Minute, 24*time.Hour), false}
 	}
-	return limit{a, d.between(maxCost, 30), time.Duration(d.between(1, 15)) * time.Second}
+	return limit{a, d.between(maxCost, 30), time.Duration(d.between(1, 15)) * time.Second, false}
 }
 
 func drawFault(d dice, p *plan) fault {

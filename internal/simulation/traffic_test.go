@@ -3,6 +3,7 @@ package simulation
 import (
 	"context"
 	"fmt"
+	"math"
 	"net/http"
 	"net/http/httptest"
 	"slices"
@@ -18,7 +19,17 @@ func (f *fleet) drawAction(d dice) func() {
 	units, factor := d.between(1, 2*maxCost), d.between(1, 2)
 	ctx := context.Background()
 
-	switch n := d.IntN(200); {
+	// The model has no bucket whose rate changes, or that stops filling.
+	_, hasBucket := rec.rule.find(bucket)
+	switch n := d.IntN(206); {
+	case n >= 204:
+		return func() { f.noteChange(at, rec, revoke, units, func() error { return rule.Revoke(ctx, key, units) }) }
+	case n >= 202 && !hasBucket:
+		return func() {
+			f.noteChange(at, rec, boost, 0, func() error { return rule.Boost(ctx, key, boostFactor, boostLength) })
+		}
+	case n >= 200 && !hasBucket:
+		return func() { f.noteChange(at, rec, pause, 0, func() error { return rule.Pause(ctx, key, pauseLength) }) }
 	case n < 1:
 		return func() { f.noteChange(at, rec, reset, 0, func() error { return rule.Reset(ctx, key) }) }
 	case n < 2:
@@ -75,19 +86,34 @@ type request struct {
 // A part is what a request asks of one rule, and what came of that.
 type part struct {
 	record
-	cost   int
-	delay  time.Duration
-	settle int // the real cost, or -1 if the estimate stands
+	cost    int
+	delay   time.Duration
+	reserve float64
+	settle  int // the real cost, or -1 if the estimate stands
 
 	decision ratelimit.Decision
 }
 
+// reserved returns the part of a capacity that p may not use.
+func (p *part) reserved(capacity int) int { return int(math.Ceil(p.reserve * float64(capacity))) }
+
 func (r *request) String() string {
 	text := fmt.Sprintf("instance %d: %s", r.instance, [...]string{"take", "acquire", "handler", "nested"}[r.route])
 	for _, p := range r.parts {
-		text += fmt.Sprintf(" [%v cost %d delay %v: %q degraded %t]", p.record, p.cost, p.delay, p.decision.Reason, p.decision.Degraded)
+		text += fmt.Sprintf(" [%v cost %d delay %v reserve %v: %q degraded %t]", p.record, p.cost, p.delay, p.reserve, p.decision.Reason, p.decision.Degraded)
 	}
 	return fmt.Sprintf("%s admitted %t after %v", text, r.admitted, r.span.to.Sub(r.span.from))
+}
+
+// asked returns p with the highest cost and reserve that the request has on its record, since a rule may be mounted twice.
+func (r *request) asked(p *part) *part {
+	highest := *p
+	for _, other := range r.parts {
+		if other.record == p.record {
+			highest.cost, highest.reserve = max(highest.cost, other.cost), max(highest.reserve, other.reserve)
+		}
+	}
+	return &highest
 }
 
 func (r *request) mayWait() bool {
@@ -114,6 +140,9 @@ func (f *fleet) drawRequest(d dice, instance int) *request {
 		if d.oneIn(4) {
 			p.settle = d.IntN(2 * maxCost)
 		}
+		if d.oneIn(6) {
+			p.reserve = pick(d, 0.25, 0.5)
+		}
 		req.parts = append(req.parts, p)
 	}
 	return req
@@ -127,7 +156,7 @@ func (f *fleet) send(req *request) {
 	}
 	var rules []*ratelimit.Rule
 	for _, p := range req.parts {
-		r := f.instances[req.instance].rules[p.rule].Cost(p.cost)
+		r := f.instances[req.instance].rules[p.rule].Cost(p.cost).Reserve(p.reserve)
 		if p.delay > 0 {
 			r = r.Delay(p.delay)
 		}
