@@ -457,3 +457,27 @@ func TestAProbeFindsAnOutageThatNoRequestHas(t *testing.T) {
 		assert.Equal(t, []ratelimit.Node{{Name: "memory"}}, in.ProbeNodes(t.Context()))
 	})
 }
+
+func TestUsageInTheFirstMomentOfAPeriodOutlastsAnOutage(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		s := newRemote()
+		rule := newRig(ratelimit.Config{Store: lateReplies{s}}).Rule("api", byAccount, plan(t, "100/month"))
+		end := take(t, rule, 5).Reset
+		s.fail(fault.NotApplied(errDown))
+		sleepUntil(end)
+		take(t, rule, 1)
+		s.fail(nil)
+		time.Sleep(5 * time.Second)
+		assert.Equal(t, []int{1}, used(t, rule, alice))
+	})
+}
+
+type lateReplies struct{ store.Store }
+
+func (s lateReplies) Do(ctx context.Context, req store.Request) (store.Result, error) {
+	res, err := s.Store.Do(ctx, req)
+	if err == nil {
+		time.Sleep(20 * time.Millisecond)
+	}
+	return res, err
+}

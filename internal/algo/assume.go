@@ -1,6 +1,9 @@
 package algo
 
-import "github.com/ratelimit/ratelimit/store"
+import (
+	"github.com/ratelimit/ratelimit/internal/calendar"
+	"github.com/ratelimit/ratelimit/store"
+)
 
 // This file lets a record in memory go on from what a store has said of its
 // own. It has no twin in Lua.
@@ -27,7 +30,9 @@ func (r *Record) Assume(l *store.Limit, k Known) {
 	}
 	switch l.Algorithm {
 	case store.Calendar:
-		w.used, w.tail, w.prev = k.Used, k.Granted, then+k.Drops[0].After
+		// The answer took time to come, which must not carry the period past its end.
+		_, end := calendar.Period(l, r.wallNow()-k.Age)
+		w.used, w.tail, w.prev = k.Used, k.Granted, min(then+k.Drops[0].After, r.now+end-r.wallNow())
 	case store.Sliding:
 		left := k.Used
 		for _, drop := range k.Drops {
