@@ -37,6 +37,10 @@ func TestLiftingWarnsWhenOnlyACheaperRequestWouldFit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		in := newIndexed(t)
 		in.take(in.api, alice, 1)
+		in.ban(alice, time.Hour)
+		assert.False(t, in.bans("").Bans[0].UsedUp, "a ban alone uses nothing up")
+		in.post("unban", `{"key":"account:alice"}`)
+
 		_, err := in.api.Take(t.Context(), alice, 2)
 		require.NoError(t, err)
 		assert.True(t, in.bans("").Bans[0].UsedUp)

@@ -78,6 +78,7 @@ func (h *handler) hasTraffic(rules ruleSet) bool {
 func (h *handler) isUsedUp(q *quota) bool {
 	cost := h.refusals.lastCost(q.record)
 	return slices.ContainsFunc(q.Limits, func(u usage) bool {
-		return !u.InFlight && u.Used > 0 && u.Remaining != nil && *u.Remaining < cost
+		// Remaining would not do, since it is zero during any ban.
+		return !u.InFlight && u.Used > 0 && u.Limit != nil && *u.Limit-u.Used < cost
 	})
 }

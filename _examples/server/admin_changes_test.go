@@ -62,6 +62,11 @@ func TestSlow_AdminChanges(t *testing.T) {
 		d.typeInto("#revoke-units", "4500")
 		d.confirm("is now 500.")
 		d.sees(".card", "3 of 1,500")
+
+		d.ban(acme)
+		d.click("find")
+		d.press("#verdict", "Lift ban")
+		assert.Zero(t, evaluate[int](d.tab, `document.querySelectorAll('#also-reset, .bar.bad').length`), "nothing is used up")
 	})
 
 	t.Run("lift one ban of two, with a reset", func(t *testing.T) {

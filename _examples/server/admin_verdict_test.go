@@ -46,6 +46,14 @@ func TestSlow_AdminVerdict(t *testing.T) {
 		d.firstLine(" days, on " + evaluate[string](d.tab, fmt.Sprintf(`new Date(%d).toLocaleString(undefined, {dateStyle: 'medium'})`, reset.UnixMilli())))
 	})
 
+	t.Run("a request of a low priority", func(t *testing.T) {
+		d := newDesk(browser, t, nil, nil)
+		require.Equal(t, ratelimit.ReasonReserved, d.take(d.logins.Reserve(0.4), acme, 4).Reason)
+		d.open()
+		d.lookUp("acme")
+		d.firstLine("under logins: the rest of the limit is reserved for requests of a higher priority.")
+	})
+
 	t.Run("a reason from a later release", func(t *testing.T) {
 		d := newDesk(browser, t, nil, nil)
 		d.beforeLoad(`{

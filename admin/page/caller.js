@@ -27,7 +27,8 @@ function drawCaller(view) {
     idle.length > 0 && foldable('idle', `${count(idle.length, 'rule')} with no usage`, el('div.cards', idle.map(quotaCard))));
 }
 
-const grantButton = quota => quota.limits.some(limit => limit.calendar) &&
+// A change to a grant starts from the store's total, so it is not offered while that is unknown.
+const grantButton = quota => !quota.unchecked && quota.limits.some(limit => limit.calendar) &&
   changeButton('Grant units…', 'grant', {target: targetOf(quota), granted: quota.granted ?? 0});
 const boostButton = quota => quota.limits.some(limit => limit.limit > 0) &&
   changeButton('Boost…', 'boost', {target: targetOf(quota), boost: quota.boost});
@@ -55,7 +56,7 @@ function quotaCard(quota) {
       boostButton(quota),
       quota.boost && changeButton('End boost', 'unboost', listOf([quota])),
       grantButton(quota),
-      quota.granted && changeButton('Take back units…', 'revoke', {target: targetOf(quota), granted: quota.granted})));
+      quota.granted && !quota.unchecked && changeButton('Take back units…', 'revoke', {target: targetOf(quota), granted: quota.granted})));
 }
 
 function limitsSource(quota) {
@@ -68,7 +69,7 @@ function usageBar(limit) {
   const isSoft = limit.included !== undefined;
   const allowance = limit.included ?? limit.limit;
   const share = allowance ? Math.min(limit.used / allowance, 1) : isSoft && !limit.used ? 0 : 1;
-  const tone = limit.remaining === 0 ? 'bad' : limit.overage ? 'warn' : 'good';
+  const tone = limit.used >= limit.limit ? 'bad' : limit.overage ? 'warn' : 'good';
   const details = present([
     limit.granted && `Includes ${number(limit.granted)} granted.`,
     isSoft && (limit.limit === undefined ? 'No cap.' : `Capped at ${number(limit.limit)}.`),

@@ -12,11 +12,14 @@ function refresh({search} = {search: true}) {
 let rightsKnown = false;
 async function loadRights() {
   if (rightsKnown) return;
-  await load('rights', get('rights'), rights => {
-    rightsKnown = true;
-    canChange = rights.can_change;
-    show('rights', !canChange && '(read-only)');
-  }, () => {});
+  try {
+    canChange = (await get('rights')).can_change;
+  } catch (error) {
+    if (error.status !== 403 && error.status !== 404) return; // The timer asks again.
+    canChange = true; // The application lets only certain paths through, so each change has to find out for itself.
+  }
+  rightsKnown = true;
+  show('rights', !canChange && '(read-only)');
 }
 
 // Each round waits for the last, so a slow server is not asked more and more.
