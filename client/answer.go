@@ -1,7 +1,6 @@
 package client
 
 import (
-	"cmp"
 	"net/http"
 	"slices"
 	"time"
@@ -18,34 +17,25 @@ type answer struct {
 
 // readAnswer reads resp. The statuses are those of Transport.RetryStatuses.
 func readAnswer(resp *http.Response, statuses []int) answer {
-	h := resp.Header
-	// Times are measured from the server's own Date, in case the clocks differ.
-	now, err := http.ParseTime(h.Get("Date"))
-	if err != nil {
-		now = time.Now()
-	}
-
+	h, now := resp.Header, serverTime(resp.Header)
 	listed := slices.Contains(statuses, resp.StatusCode)
 	a := answer{refused: listed || resp.StatusCode == http.StatusTooManyRequests}
 	if !fromCache(h) {
 		a.count = readCount(h, now)
 		a.unlimited = a.count == nil
 	}
-	if !a.refused {
-		return a
-	}
-
-	wait, ok := readRetryAfter(h, now)
-	// A 5xx may come from a handler that ran on the last of the quota, so there
-	// an empty quota is no sign that the request was turned away.
-	if !ok && listed && resp.StatusCode < http.StatusInternalServerError && a.count != nil && a.count.remaining == 0 {
-		wait, ok = a.count.reset, a.count.reset > 0
-	}
-	if ok {
-		// A wait of zero is most often a fraction of a second that was rounded down.
-		a.retryAfter = cmp.Or(wait, time.Second)
+	if listed || a.refused && retriedUnlisted(h, now) {
+		a.retryAfter, _ = RetryAfter(resp)
 	}
 	return a
+}
+
+// retriedUnlisted reports whether a 429 is retried without being in Transport.RetryStatuses.
+// One that has only the reset of a count of requests is not.
+func retriedUnlisted(h http.Header, now time.Time) bool {
+	_, hasRetryAfter := readRetryAfter(h, now)
+	empty, others := readTokenResets(h, now)
+	return hasRetryAfter || empty > 0 || len(others) > 0
 }
 
 // fromCache reports whether the headers describe some earlier request. Shared
@@ -53,21 +43,4 @@ func readAnswer(resp *http.Response, statuses []int) answer {
 func fromCache(h http.Header) bool {
 	age, _ := parseNumber(h.Get("Age"))
 	return age > 0 || h.Get("X-From-Cache") == "1"
-}
-
-// readRetryAfter prefers the headers in milliseconds, which are more exact.
-func readRetryAfter(h http.Header, now time.Time) (wait time.Duration, ok bool) {
-	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
-		if ms, ok := parseNumber(h.Get(name)); ok && ms > 0 {
-			return seconds(ms / 1000), true
-		}
-	}
-	for _, text := range h["Retry-After"] {
-		delay, valid := parseDelay(text)
-		if !valid {
-			delay, valid = parseDate(text, now)
-		}
-		wait, ok = max(wait, delay), ok || valid
-	}
-	return wait, ok
 }

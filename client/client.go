@@ -1,6 +1,9 @@
-// Package client is an http.RoundTripper that obeys a server's rate limits.
+// Package client has http.RoundTrippers that obey a server's rate limits.
 //
 //	c := &http.Client{Transport: &client.Transport{}}
+//
+// [Transport] follows the server's headers and retries its refusals. [Paced] keeps
+// all instances of an application to one quota, and pauses them after a refusal.
 package client
 
 import (
@@ -11,9 +14,9 @@ import (
 
 // A Transport waits before a request when X-RateLimit-Remaining, RateLimit or
 // one of their variants has said that nothing is left, and retries a 429 after
-// its Retry-After.
+// its Retry-After or the reset of its tokens, as read by [RetryAfter].
 //
-// It returns the 429 instead if there is no Retry-After, if the wait would pass
+// It returns the 429 instead if that has neither, if the wait would pass
 // MaxWait, or if the request has a body and no GetBody to replay it with.
 // A wait ends early with the request's context, and returns its error.
 //

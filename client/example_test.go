@@ -1,6 +1,8 @@
 package client_test
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"log"
 	"net/http"
@@ -50,6 +52,48 @@ func ExampleTransport_retryStatuses() {
 	}
 	fmt.Println(resp.StatusCode, resp.Body.Close())
 	// Output: 200 <nil>
+}
+
+// Instances that share the limiter's store share the quota, and all pause when one of them is told to.
+func ExamplePaced() {
+	api := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Retry-After", "30")
+		w.WriteHeader(http.StatusTooManyRequests)
+	}))
+	defer api.Close()
+
+	limiter := ratelimit.New(ratelimit.Config{})
+	vendor := limiter.Rule("vendor", ratelimit.ExplicitKeys(), ratelimit.Allow(ratelimit.PerSecond(10).Burst(1))).
+		OnOutage(ratelimit.OutageLocal(3)). // Each of three instances gets a third while the store is down.
+		Delay(5 * time.Second)              // A request that would wait longer fails.
+	c := &http.Client{Transport: &client.Paced{Rule: vendor}}
+	for range 2 {
+		resp, err := c.Get(api.URL)
+		if err != nil {
+			fmt.Println("not sent:", errors.Is(err, ratelimit.ErrRefused))
+			return
+		}
+		fmt.Println(resp.StatusCode, resp.Body.Close())
+	}
+	// Output:
+	// 429 <nil>
+	// not sent: true
+}
+
+// Paced pauses after a 429 or a 503. For a server that refuses with another status, pause the key by hand.
+func ExampleRetryAfter() {
+	ctx, key := context.Background(), ratelimit.CustomKey("host", "api.example.com")
+	vendor := ratelimit.New(ratelimit.Config{}).Rule("vendor", ratelimit.ExplicitKeys(), ratelimit.Allow(ratelimit.PerSecond(10)))
+
+	resp := &http.Response{StatusCode: http.StatusForbidden, Header: http.Header{"Retry-After": {"90"}}}
+	if wait, ok := client.RetryAfter(resp); ok && resp.StatusCode == http.StatusForbidden {
+		fmt.Println(wait, vendor.Pause(ctx, key, min(wait, time.Hour)))
+	}
+	d, err := vendor.Peek(ctx, key)
+	fmt.Println(d.Reason, err)
+	// Output:
+	// 1m30s <nil>
+	// paused <nil>
 }
 
 // Each route has its own quota, so a search that is used up does not hold back the rest.

@@ -1,14 +1,19 @@
 package client
 
 import (
+	"cmp"
+	"context"
 	"errors"
-	"io"
 	"net/http"
 	"net/url"
 	"strings"
+	"time"
 
 	"github.com/ratelimit/ratelimit"
 )
+
+// defaultMaxPause is long enough for limits per minute. A server that meant a longer wait says so again.
+const defaultMaxPause = 5 * time.Minute
 
 // Paced is a RoundTripper that waits on a rule before each request, so that the
 // instances which share the rule's store share one quota at a third party.
@@ -18,6 +23,11 @@ import (
 // Under a limit in flight, it holds a permit until its response's body has been
 // read to the end or closed. A request that fails on its way stays charged,
 // since the server may have counted it.
+//
+// When a 429 or a 503 names a wait, as read by [RetryAfter], Paced pauses the
+// request's key with [ratelimit.Rule.Pause] and returns the response. No instance
+// sends under that key until the pause ends. To bound how long a request waits,
+// give it a deadline or give the rule a [ratelimit.Rule.Delay].
 type Paced struct {
 	// Rule has the quota. Its key source and its options for requests, such as
 	// Cost, CostFunc and Skip, are not used.
@@ -32,6 +42,10 @@ type Paced struct {
 
 	// Base sends the requests. Nil is http.DefaultTransport.
 	Base http.RoundTripper
+
+	// MaxPause is the longest pause that one response can cause. Zero is five minutes,
+	// and more than [ratelimit.MaxPause] counts as that. If it is negative, nothing is paused.
+	MaxPause time.Duration
 }
 
 // RoundTrip implements http.RoundTripper.
@@ -50,7 +64,29 @@ func (p *Paced) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 			resp.Body = releasing(resp.Body, d.Release)
 		}
 	}()
-	return orDefault(p.Base).RoundTrip(req)
+
+	// The result is set only afterwards, so that the permit is released if an observer of the pause panics.
+	answered, err := orDefault(p.Base).RoundTrip(req)
+	if err == nil && answered != nil {
+		p.pauseIfRefused(req.Context(), d.Key, answered)
+	}
+	return answered, err
+}
+
+// pauseIfRefused has to run while the request holds its permit, or a waiter would take that and be sent.
+func (p *Paced) pauseIfRefused(ctx context.Context, key ratelimit.Key, resp *http.Response) {
+	refused := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusServiceUnavailable
+	if !refused || p.MaxPause < 0 {
+		return
+	}
+	wait, ok := RetryAfter(resp)
+	if !ok {
+		return
+	}
+	wait = min(wait, cmp.Or(p.MaxPause, defaultMaxPause), ratelimit.MaxPause)
+	// The other requests need the pause even if this one's caller has left. If the store fails,
+	// the limiter tells its observers, holds the pause on this instance and writes it later.
+	_ = p.Rule.Pause(context.WithoutCancel(ctx), key, max(wait, time.Millisecond))
 }
 
 func (p *Paced) acquire(req *http.Request) (ratelimit.Decision, error) {
@@ -78,49 +114,4 @@ func hostOf(u *url.URL) string {
 // CloseIdleConnections passes the call from http.Client on to Base.
 func (p *Paced) CloseIdleConnections() {
 	(&http.Client{Transport: p.Base}).CloseIdleConnections()
-}
-
-// releasing returns a body that calls release when it ends.
-func releasing(body io.ReadCloser, release func()) io.ReadCloser {
-	if conn, ok := body.(io.ReadWriteCloser); ok { // after 101 Switching Protocols
-		return releasingConn{conn, release}
-	}
-	return releasingBody{body, release}
-}
-
-type releasingBody struct {
-	io.ReadCloser
-	release func()
-}
-
-func (b releasingBody) Read(p []byte) (int, error) {
-	n, err := b.ReadCloser.Read(p)
-	if err != nil {
-		b.release()
-	}
-	return n, err
-}
-
-func (b releasingBody) Close() error {
-	defer b.release()
-	return b.ReadCloser.Close()
-}
-
-// A releasingConn may still be written to after its last read.
-type releasingConn struct {
-	io.ReadWriteCloser
-	release func()
-}
-
-func (c releasingConn) Close() error {
-	defer c.release()
-	return c.ReadWriteCloser.Close()
-}
-
-// CloseWrite is for proxies, which pass on the end of one direction.
-func (c releasingConn) CloseWrite() error {
-	if conn, ok := c.ReadWriteCloser.(interface{ CloseWrite() error }); ok {
-		return conn.CloseWrite()
-	}
-	return errors.ErrUnsupported
 }

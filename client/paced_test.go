@@ -26,7 +26,7 @@ type answerFunc func(*http.Request) (*http.Response, error)
 func (f answerFunc) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
 
 func vendorRule(c ratelimit.Config, limits ...ratelimit.Limit) *ratelimit.Rule {
-	return ratelimit.New(c).Rule("vendor", ratelimit.ByIP(), ratelimit.Allow(limits...))
+	return ratelimit.New(c).Rule("vendor", ratelimit.ExplicitKeys(), ratelimit.Allow(limits...))
 }
 
 func usedAtVendor(t *testing.T, rule *ratelimit.Rule) int {

@@ -1,0 +1,91 @@
+package client
+
+import (
+	"cmp"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// RetryAfter returns how long resp tells its caller to wait, and false if it names no wait.
+//
+// It reads Retry-After in any of its forms. A 4xx without one names the reset of
+// the quota that has run out, be that of requests or of tokens. Dates are measured
+// from the response's Date, and a Retry-After of zero or in the past is a second.
+//
+// Whether the status is a refusal is for the caller to say: a 202 may have a
+// Retry-After too. The wait is as long as the server likes, so cap it before you use it.
+func RetryAfter(resp *http.Response) (wait time.Duration, ok bool) {
+	if resp == nil {
+		return 0, false
+	}
+	h, now := resp.Header, serverTime(resp.Header)
+	if wait, ok := readRetryAfter(h, now); ok {
+		// A wait of zero is most often a fraction of a second that was rounded down.
+		return cmp.Or(wait, time.Second), true
+	}
+	// A 5xx may come from a handler that ran on the last of the quota, so there
+	// an empty quota is no sign that the request was turned away.
+	if resp.StatusCode < http.StatusBadRequest || resp.StatusCode >= http.StatusInternalServerError || fromCache(h) {
+		return 0, false
+	}
+
+	wait, others := readTokenResets(h, now)
+	if c := readCount(h, now); c != nil && c.remaining == 0 {
+		wait = max(wait, c.reset)
+	}
+	// A request is also refused if it needs more tokens than are left. Nothing says which
+	// quota was short, so the first reset is tried, and the next refusal names the next.
+	if wait == 0 && resp.StatusCode == http.StatusTooManyRequests && len(others) > 0 {
+		wait = slices.Min(others)
+	}
+	return wait, wait > 0
+}
+
+// serverTime returns the response's Date. Times are measured from that, in case the clocks differ.
+func serverTime(h http.Header) time.Time {
+	if date, err := http.ParseTime(h.Get("Date")); err == nil {
+		return date
+	}
+	return time.Now()
+}
+
+// readRetryAfter prefers the headers in milliseconds, which are more exact.
+func readRetryAfter(h http.Header, now time.Time) (wait time.Duration, ok bool) {
+	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
+		if ms, ok := parseNumber(h.Get(name)); ok && ms > 0 {
+			return seconds(ms / 1000), true
+		}
+	}
+	for _, text := range h["Retry-After"] {
+		delay, valid := parseDelay(text)
+		if !valid {
+			delay, valid = parseDate(text, now)
+		}
+		wait, ok = max(wait, delay), ok || valid
+	}
+	return wait, ok
+}
+
+// tokenQuotas are the headers in which the APIs of language models count tokens.
+var tokenQuotas = []struct{ remaining, reset string }{
+	{"X-Ratelimit-Remaining-Tokens", "X-Ratelimit-Reset-Tokens"},
+	{"X-Ratelimit-Remaining-Tokens", "X-Rate-Limit-Reset-Tokens"},
+	{"Anthropic-Ratelimit-Tokens-Remaining", "Anthropic-Ratelimit-Tokens-Reset"},
+	{"Anthropic-Ratelimit-Input-Tokens-Remaining", "Anthropic-Ratelimit-Input-Tokens-Reset"},
+	{"Anthropic-Ratelimit-Output-Tokens-Remaining", "Anthropic-Ratelimit-Output-Tokens-Reset"},
+}
+
+// readTokenResets returns the last reset of the token quotas that are empty, or zero,
+// and the resets of the others. It leaves out those that have passed.
+func readTokenResets(h http.Header, now time.Time) (empty time.Duration, others []time.Duration) {
+	for _, q := range tokenQuotas {
+		reset, _ := parseReset(h.Get(q.reset), now)
+		if remaining, ok := parseCount(h.Get(q.remaining)); ok && remaining == 0 {
+			empty = max(empty, reset)
+		} else if reset > 0 {
+			others = append(others, reset)
+		}
+	}
+	return empty, others
+}
