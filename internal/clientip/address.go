@@ -68,15 +68,22 @@ func (a Address) Key(ipv6Bits int) string {
 	if a.text != "" {
 		return a.text
 	}
-	addr := untranslated(a.Addr)
-	switch {
-	case !addr.IsValid():
+	switch network := a.network(ipv6Bits); {
+	case !network.IsValid():
 		return "unknown"
-	case addr.Is4():
-		return addr.String()
-	case localNAT64.Contains(addr):
-		ipv6Bits = addr.BitLen()
+	case network.Addr().Is4():
+		return network.Addr().String()
+	default:
+		return network.String()
 	}
-	prefix, _ := addr.Prefix(ipv6Bits) // the caller has checked the length
-	return prefix.String()
+}
+
+// network returns the addresses that share a's key.
+func (a Address) network(ipv6Bits int) netip.Prefix {
+	addr, bits := untranslated(a.Addr), ipv6Bits
+	if addr.Is4() || localNAT64.Contains(addr) {
+		bits = addr.BitLen()
+	}
+	prefix, _ := addr.Prefix(bits) // the caller has checked the length
+	return prefix
 }

@@ -3,6 +3,7 @@
 package clientip
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -26,6 +27,7 @@ type Config struct {
 	TrustedProxies []string
 	ClientIPHeader string
 	ClientIP       func(context.Context) netip.Addr
+	IPv6Prefix     int // Zero is 64.
 	Logger         func() *slog.Logger
 }
 
@@ -61,7 +63,7 @@ func New(c Config) (*Finder, error) {
 	}
 	return &Finder{
 		supplied: c.ClientIP, trusted: trusted, unix: slices.ContainsFunc(c.TrustedProxies, isUnix), header: header,
-		watcher: watcher{logger: c.Logger},
+		watcher: watcher{logger: c.Logger, ipv6Bits: cmp.Or(c.IPv6Prefix, 64)},
 	}, nil
 }
 

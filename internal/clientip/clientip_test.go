@@ -93,6 +93,46 @@ func TestSoundSetUpsAreNotWarnedOf(t *testing.T) {
 	assert.Empty(t, s.log.String())
 }
 
+func TestACrowdIsCountedAsKeysAre(t *testing.T) {
+	for name, c := range map[string]struct {
+		ipv6Prefix      int
+		peer, forwarded string // Each has a place for the number of the request.
+		warning         string
+	}{
+		"peers of one /64":           {0, "[2001:db8:1:1::%d]:1", "198.51.100.%d", "address=2001:db8:1:1::/64"},
+		"peers of one /48":           {48, "[2001:db8:1:%d::1]:1", "198.51.100.%d", "address=2001:db8:1::/48"},
+		"a balancer's own hops":      {0, "10.0.0.%d:1", "198.51.100.%[1]d, 2001:db8:1:1::%[1]d", "address=2001:db8:1:1::/64"},
+		"peers with keys apart":      {128, "[2001:db8:1:1::%d]:1", "198.51.100.%d", ""},
+		"one client's own addresses": {0, "203.0.113.1:%d", "2001:db8:2:2::%d", ""},
+		"a proxy in its own network": {0, "[2001:db8:1:1::1]:%d", "2001:db8:1:1::1:%d", ""},
+		"translated private clients": {0, "203.0.113.1:%d", "64:ff9b::192.168.0.%d", ""},
+	} {
+		var log strings.Builder
+		f, err := New(Config{
+			TrustedProxies: []string{"10.0.0.0/8"}, IPv6Prefix: c.ipv6Prefix,
+			Logger: func() *slog.Logger { return slog.New(slog.NewTextHandler(&log, nil)) },
+		})
+		require.NoError(t, err)
+		for i := 1; i <= 12; i++ {
+			f.Find(&http.Request{RemoteAddr: fmt.Sprintf(c.peer, i), Header: http.Header{forwardedFor: {fmt.Sprintf(c.forwarded, i)}}})
+		}
+		assert.Contains(t, log.String(), c.warning, name)
+		assert.Equal(t, c.warning == "", log.Len() == 0, name)
+	}
+}
+
+// The ranges are those of the recipe in docs/keys.md.
+func TestGoogleCloudWithIPv6Backends(t *testing.T) {
+	s := newSite(t, "", "35.191.0.0/16", "130.211.0.0/22", "2600:2d00:1:1::/64", "2600:2d00:1:b029::/64", "203.0.113.7")
+	for _, peer := range []string{"[2600:2d00:1:1::%d]:1", "[2600:2d00:1:b029::%d]:1"} {
+		for i := range 12 {
+			client := fmt.Sprint("198.51.100.", i)
+			assert.Equal(t, client, s.key(fmt.Sprintf(peer, i), "X-Forwarded-For: 192.0.2.66,"+client+",203.0.113.7"))
+		}
+	}
+	assert.Empty(t, s.log.String())
+}
+
 func TestAWarningQuotesLittle(t *testing.T) {
 	s := newSite(t, "", "10.0.0.0/8")
 	s.key("10.0.0.1:1", "X-Forwarded-For: "+strings.Repeat("x\n", 100_000))

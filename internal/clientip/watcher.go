@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	// crowd is how many public addresses one address has to speak for before it looks like a proxy.
+	// crowd is how many public clients one key has to speak for before it looks like a proxy.
 	crowd = 8
 
 	// A client can forge the signs, so a warning that was given comes again after this long.
@@ -30,23 +30,26 @@ var addressHeaders = [...]string{
 var carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
 
 func isInternal(a Address) bool {
-	return !a.IsGlobalUnicast() || a.IsPrivate() || carrierNAT.Contains(a.Addr)
+	addr := untranslated(a.Addr)
+	return !addr.IsGlobalUnicast() || addr.IsPrivate() || carrierNAT.Contains(addr)
 }
 
 // A watcher looks for signs that many clients share a proxy's quota.
 type watcher struct {
-	logger func() *slog.Logger
+	logger   func() *slog.Logger
+	ipv6Bits int
 
 	noAddress, internalPeer, unreadable, otherHeader, crowded warning
 
 	mu       sync.Mutex
-	suspects [64]suspect // by a hash of the address; a newcomer replaces the last
+	suspects [64]suspect // by a hash of the network; a newcomer replaces the last
 }
 
-// A suspect is an address that has claimed to speak for others.
+// A suspect is a network that has claimed to speak for others. It and its clients are
+// grouped as keys are, since a balancer may connect from any address of its IPv6 range.
 type suspect struct {
-	addr    netip.Addr
-	clients [crowd]netip.Addr
+	network netip.Prefix
+	clients [crowd]netip.Prefix
 	count   int
 }
 
@@ -118,19 +121,21 @@ func (w *watcher) lookForCrowd(r *http.Request, taken Address) {
 		return
 	}
 	first, _, _ := strings.Cut(lines[0], ",")
-	if claimed := parse(first); claimed.Addr != taken.Addr && !isInternal(claimed) && w.joinsCrowd(taken.Addr, claimed.Addr) {
+	claimed := parse(first)
+	proxy, client := taken.network(w.ipv6Bits), claimed.network(w.ipv6Bits)
+	if client != proxy && !isInternal(claimed) && w.joinsCrowd(proxy, client) {
 		w.warn(&w.crowded, "one address forwards for many clients, so they share one quota; if it is your CDN or load balancer, add it to TrustedProxies",
-			slog.String("address", taken.String()))
+			slog.String("address", taken.Key(w.ipv6Bits)))
 	}
 }
 
-// joinsCrowd notes that addr spoke for client, and reports whether that completes a crowd.
-func (w *watcher) joinsCrowd(addr, client netip.Addr) bool {
+// joinsCrowd notes that proxy spoke for client, and reports whether that completes a crowd.
+func (w *watcher) joinsCrowd(proxy, client netip.Prefix) bool {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	s := &w.suspects[maphash.Comparable(suspectSeed, addr)%uint64(len(w.suspects))]
-	if s.addr != addr || s.count == crowd {
-		*s = suspect{addr: addr}
+	s := &w.suspects[maphash.Comparable(suspectSeed, proxy)%uint64(len(w.suspects))]
+	if s.network != proxy || s.count == crowd {
+		*s = suspect{network: proxy}
 	}
 	if !slices.Contains(s.clients[:s.count], client) {
 		s.clients[s.count] = client
