@@ -62,6 +62,26 @@ func Example_someMethods() {
 	// ResourceExhausted OK
 }
 
+// A watcher gets one update an hour. With a Delay on the rule, updates would wait for room instead.
+func ExampleStreamMessageInterceptor() {
+	updates := ratelimit.New(ratelimit.Config{}).Rule("updates", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerHour(1)))
+	client, stop := serveHealth(grpc.NewServer(
+		grpc.ChainStreamInterceptor(ratelimitgrpc.StreamMessageInterceptor(updates, ratelimitgrpc.Sent)),
+	))
+	defer stop()
+
+	for range 2 {
+		stream, err := client.Watch(context.Background(), &healthpb.HealthCheckRequest{})
+		if err == nil {
+			_, err = stream.Recv()
+		}
+		fmt.Println(status.Code(err))
+	}
+	// Output:
+	// OK
+	// ResourceExhausted
+}
+
 func ExampleUnaryRequireAccount() {
 	limiter := ratelimit.New(ratelimit.Config{FailedAuth: ratelimit.PerMinute(2)})
 	account := ratelimit.ByBearer(func(_ context.Context, token string) (string, bool, error) {

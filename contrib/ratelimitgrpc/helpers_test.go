@@ -153,12 +153,12 @@ func serve(t *testing.T, s service, layers ...layer) *grpc.ClientConn {
 type result struct {
 	code            codes.Code
 	header, trailer metadata.MD
-	reason          string
+	reason, message string
 	retry           *errdetails.RetryInfo
 }
 
 func newResult(err error, header, trailer metadata.MD) result {
-	r := result{code: status.Code(err), header: header, trailer: trailer}
+	r := result{code: status.Code(err), message: status.Convert(err).Message(), header: header, trailer: trailer}
 	for _, detail := range status.Convert(err).Details() {
 		switch detail := detail.(type) {
 		case *errdetails.ErrorInfo:

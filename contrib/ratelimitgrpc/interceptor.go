@@ -3,9 +3,10 @@
 // A rule sees a call as a POST request. Its path and its route are the full
 // method name, such as "/shop.Orders/Get", its headers are the incoming
 // metadata, and it has no body. A stream is one request, decided when it opens.
+// [StreamMessageInterceptor] limits its messages.
 //
-// A refused call fails with ResourceExhausted, or with Unavailable if the
-// limiter could not decide. The status has an ErrorInfo with the reason, and a
+// A refused call fails with ResourceExhausted, or with Unavailable if the limiter
+// could not decide or is shedding load. The status has an ErrorInfo with the reason, and a
 // RetryInfo unless waiting will not help. [ratelimit.Config.OnRefused] is not used.
 //
 // The response headers become header metadata. If the call fails before it has
@@ -27,7 +28,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// A Checker decides requests. A [*ratelimit.Rule] is one.
+// A Checker decides requests. A [*ratelimit.Rule] is one, and so is a [*ratelimit.Group].
 type Checker interface {
 	Check(http.Header, *http.Request) *ratelimit.Visit
 }
@@ -39,7 +40,7 @@ func UnaryServerInterceptor(checker Checker) grpc.UnaryServerInterceptor {
 }
 
 // StreamServerInterceptor is [UnaryServerInterceptor] for streams. It counts the
-// opening of a stream, and not its messages.
+// opening of a stream, and not its messages. For those, see [StreamMessageInterceptor].
 func StreamServerInterceptor(checker Checker) grpc.StreamServerInterceptor {
 	return checkRule(checker).interceptStream
 }
@@ -61,7 +62,7 @@ func StreamRequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource
 type check func(http.Header, *http.Request) (*ratelimit.Visit, error)
 
 func checkRule(checker Checker) check {
-	if checker == nil || checker == (*ratelimit.Rule)(nil) {
+	if checker == nil || checker == (*ratelimit.Rule)(nil) || checker == (*ratelimit.Group)(nil) {
 		panic("ratelimitgrpc: the checker is nil")
 	}
 	return func(h http.Header, r *http.Request) (*ratelimit.Visit, error) {
@@ -104,13 +105,7 @@ func (check check) interceptUnary(ctx context.Context, request any, info *grpc.U
 }
 
 func (check check) interceptStream(service any, stream grpc.ServerStream, info *grpc.StreamServerInfo, handler grpc.StreamHandler) error {
-	// Under grpc.UnknownServiceHandler there is no service, and the client can make
-	// up the method. If that were the route, each new name would get a new quota.
-	route := info.FullMethod
-	if service == nil {
-		route = ""
-	}
-	c, err := startCall(stream.Context(), check, info.FullMethod, route)
+	c, err := startCall(stream.Context(), check, info.FullMethod, streamRoute(service, info))
 	defer c.done()
 	if err != nil {
 		return err
@@ -119,4 +114,13 @@ func (check check) interceptStream(service any, stream grpc.ServerStream, info *
 	err = handler(service, &watchedStream{ServerStream: stream, call: c})
 	c.ended(err)
 	return err
+}
+
+// streamRoute returns the route of a stream. Under grpc.UnknownServiceHandler there is no service,
+// and the client can make up the method. If that were the route, each new name would get a new quota.
+func streamRoute(service any, info *grpc.StreamServerInfo) string {
+	if service == nil {
+		return ""
+	}
+	return info.FullMethod
 }

@@ -33,10 +33,7 @@ func refusalOf(visit *ratelimit.Visit) error {
 		return status.FromContextError(err).Err()
 	}
 
-	s := status.New(codes.ResourceExhausted, "rate limited: "+string(d.Reason))
-	if d.Status() == http.StatusServiceUnavailable {
-		s = status.New(codes.Unavailable, "the call cannot be checked now: "+string(d.Reason))
-	}
+	s := statusOf(d)
 	details := []protoadapt.MessageV1{&errdetails.ErrorInfo{Domain: errorDomain, Reason: strings.ToUpper(string(d.Reason))}}
 	if d.RetryAfter != ratelimit.Forever {
 		details = append(details, &errdetails.RetryInfo{RetryDelay: durationpb.New(d.RetryAfter)})
@@ -45,6 +42,24 @@ func refusalOf(visit *ratelimit.Visit) error {
 		s = detailed
 	}
 	return s.Err()
+}
+
+// statusOf returns the code and the message of a refusal. The code follows the HTTP
+// status, and the message blames the caller only for what the caller has done.
+func statusOf(d ratelimit.Decision) *status.Status {
+	code, message := codes.ResourceExhausted, "rate limited"
+	if d.Status() == http.StatusServiceUnavailable {
+		code, message = codes.Unavailable, "the call cannot be checked now"
+	}
+	switch d.Reason {
+	case ratelimit.ReasonPaused:
+		message = "these calls are paused for now"
+	case ratelimit.ReasonReserved:
+		message = "the service is too busy for this kind of call now"
+	case ratelimit.ReasonLookupFailed:
+		message = "the service cannot look up your limits now"
+	}
+	return status.New(code, message+": "+string(d.Reason))
 }
 
 // setPushback adds gRPC's own form of Retry-After to the headers of a refusal.

@@ -2,6 +2,7 @@ package ratelimitgrpc_test
 
 import (
 	"context"
+	"errors"
 	"strconv"
 	"testing"
 	"time"
@@ -57,6 +58,32 @@ func TestUndecidedRefusal(t *testing.T) {
 	assert.Equal(t, "UNAVAILABLE", r.reason)
 	assert.Equal(t, time.Second, r.retry.GetRetryDelay().AsDuration())
 	assert.Equal(t, []string{"1000"}, r.trailer[pushback])
+}
+
+func TestRefusalsThatAreNotTheCallersFault(t *testing.T) {
+	paused := ruleByIP(1)
+	require.NoError(t, paused.Pause(t.Context(), loopback, time.Minute))
+	unknownTier := newLimiter(ratelimit.Config{}).Rule("api", ratelimit.ByBearer(accountForToken), ratelimit.Tiers{
+		Of:       func(context.Context, ratelimit.Key) (string, error) { return "", errors.New("the database is down") },
+		Default:  "free",
+		Policies: map[string]ratelimit.Policy{"free": perHour(1)},
+	})
+	for reason, c := range map[string]struct {
+		rule    *ratelimit.Rule
+		code    codes.Code
+		message string
+	}{
+		"PAUSED":        {paused, codes.ResourceExhausted, "paused for now"},
+		"RESERVED":      {ruleByIP(2).Reserve(0.5), codes.Unavailable, "too busy"},
+		"LOOKUP_FAILED": {unknownTier, codes.ResourceExhausted, "cannot look up"},
+	} {
+		conn := serve(t, service{}, limit(c.rule))
+		callUnary(t.Context(), conn, "authorization", "Bearer alice")
+		r := callUnary(t.Context(), conn, "authorization", "Bearer alice")
+		assert.Equal(t, []any{c.code, reason}, []any{r.code, r.reason})
+		assert.Contains(t, r.message, c.message)
+		assert.Positive(t, r.retry.GetRetryDelay().AsDuration(), reason)
+	}
 }
 
 func TestNoRetryAfterLeavesOnlyRetryInfo(t *testing.T) {
