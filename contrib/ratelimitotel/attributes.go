@@ -18,6 +18,7 @@ const (
 	degradedKey   = attribute.Key("ratelimit.decision.degraded")
 	penaltyKey    = attribute.Key("ratelimit.penalty.type")
 	adjustmentKey = attribute.Key("ratelimit.adjustment.type")
+	thresholdKey  = attribute.Key("ratelimit.threshold.share")
 	nodeKey       = attribute.Key("ratelimit.store.node.name")
 )
 
@@ -48,6 +49,10 @@ func (o *observer) withPenalty(d *ratelimit.Decision) metric.MeasurementOption {
 
 func (o *observer) withAdjustment(e *ratelimit.Event) metric.MeasurementOption {
 	return o.with(ruleKey.String(e.Decision.Rule), adjustmentKey.String(string(e.Kind)))
+}
+
+func (o *observer) withThreshold(e *ratelimit.Event) metric.MeasurementOption {
+	return o.with(ruleKey.String(e.Decision.Rule), text(tierKey, e.Decision.Tier), thresholdKey.Float64(e.Threshold))
 }
 
 func (o *observer) withDecision(d *ratelimit.Decision) metric.MeasurementOption {

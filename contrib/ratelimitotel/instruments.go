@@ -11,6 +11,8 @@ type instruments struct {
 	penalties, shadowPenalties  metric.Int64Counter
 	adjustments                 metric.Int64Counter
 	charged, refunded, granted  metric.Int64Counter
+	revoked, lapsed             metric.Int64Counter
+	thresholds                  metric.Int64Counter
 	storeErrors, lookupErrors   metric.Int64Counter
 	lostLeases                  metric.Int64Counter
 	storeDuration, waitDuration metric.Float64Histogram
@@ -40,10 +42,13 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 		shadowDecisions: counter("ratelimit.shadow.decisions", "{decision}", "What shadow rules and trials would have decided."),
 		penalties:       counter("ratelimit.penalties", "{penalty}", "Blocks, bans and demotions imposed."),
 		shadowPenalties: counter("ratelimit.shadow.penalties", "{penalty}", "Penalties that shadow rules and trials would have imposed."),
-		adjustments:     counter("ratelimit.adjustments", "{adjustment}", "Settlements, direct charges, grants, unbans and resets."),
+		adjustments:     counter("ratelimit.adjustments", "{adjustment}", "Settlements, direct charges, grants, revocations, boosts, pauses, unbans and resets."),
 		charged:         counter("ratelimit.charged_units", "{unit}", "Units added to callers' usage."),
 		refunded:        counter("ratelimit.refunded_units", "{unit}", "Units given back after a charge."),
 		granted:         counter("ratelimit.granted_units", "{unit}", "Units added to callers' calendar limits."),
+		revoked:         counter("ratelimit.revoked_units", "{unit}", "Granted units that were taken back."),
+		lapsed:          counter("ratelimit.lapsed_units", "{unit}", "Units of refunds that the store could not make."),
+		thresholds:      counter("ratelimit.thresholds", "{threshold}", "Times that a caller's usage reached a threshold."),
 		storeErrors:     counter("ratelimit.store.errors", "{error}", "Calls to the store that failed."),
 		lookupErrors:    counter("ratelimit.lookup.errors", "{error}", "Verifiers and tier lookups that failed."),
 		lostLeases:      counter("ratelimit.lost_leases", "{lease}", "Permits that were lost while they were held."),

@@ -95,11 +95,16 @@ func (o *observer) countEnforced(ctx context.Context, e *ratelimit.Event) {
 		}
 	case ratelimit.EventPenalty:
 		o.penalties.Add(ctx, 1, o.withPenalty(d))
-	case ratelimit.EventSettle, ratelimit.EventCharge, ratelimit.EventUnban, ratelimit.EventReset:
+	case ratelimit.EventSettle, ratelimit.EventCharge, ratelimit.EventUnban, ratelimit.EventReset, ratelimit.EventBoost, ratelimit.EventPause:
 		o.adjustments.Add(ctx, 1, o.withAdjustment(e))
 	case ratelimit.EventGrant:
 		o.adjustments.Add(ctx, 1, o.withAdjustment(e))
 		o.granted.Add(ctx, int64(d.Cost), o.withTier(d))
+	case ratelimit.EventRevoke:
+		o.adjustments.Add(ctx, 1, o.withAdjustment(e))
+		o.revoked.Add(ctx, int64(d.Cost), o.withTier(d))
+	case ratelimit.EventThreshold:
+		o.thresholds.Add(ctx, 1, o.withThreshold(e))
 	case ratelimit.EventLeaseLost:
 		o.lostLeases.Add(ctx, 1, o.withRule(d))
 	}
@@ -108,5 +113,8 @@ func (o *observer) countEnforced(ctx context.Context, e *ratelimit.Event) {
 		o.charged.Add(ctx, int64(e.Units), o.withTier(d))
 	} else if e.Units < 0 {
 		o.refunded.Add(ctx, int64(-e.Units), o.withTier(d))
+	}
+	if e.Lapsed > 0 {
+		o.lapsed.Add(ctx, int64(e.Lapsed), o.withTier(d))
 	}
 }

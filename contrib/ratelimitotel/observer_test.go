@@ -89,6 +89,33 @@ func TestAdjustments(t *testing.T) {
 	f.expect("ratelimit.granted_units", "rule.name=api tier.name=free 25")
 }
 
+func TestAMonthOfBilling(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f, ctx := newFixture(t, ratelimit.Config{}), t.Context()
+		api := f.Rule("api", ratelimit.ByIP(), inTier("pro", ratelimit.Allow(ratelimit.PerMonth(10).Soft(ratelimit.NoCap).Notify(0.8, 1))))
+		take(t, api, 12)
+		synctest.Wait()
+		f.expect("ratelimit.thresholds", "rule.name=api threshold.share=0.8 tier.name=pro 1", "rule.name=api threshold.share=1 tier.name=pro 1")
+
+		estimate, err := api.Take(ctx, alice, 50)
+		require.NoError(t, err)
+		time.Sleep(32 * 24 * time.Hour)
+		require.NoError(t, estimate.Settle(ctx, 2))
+		f.expect("ratelimit.lapsed_units", "rule.name=api tier.name=pro 48")
+		f.expect("ratelimit.refunded_units")
+
+		require.NoError(t, errors.Join(api.ReplaceGrant(ctx, alice, 0, 20), api.ReplaceGrant(ctx, alice, 20, 5),
+			api.Boost(ctx, alice, 2, time.Hour), api.Pause(ctx, alice, time.Hour)))
+		f.expect("ratelimit.revoked_units", "rule.name=api tier.name=pro 15")
+		f.expect("ratelimit.charged_units", "rule.name=api tier.name=pro 62")
+		for _, kind := range []string{"boost", "pause", "revoke"} {
+			assert.Contains(t, f.points("ratelimit.adjustments"), "adjustment.type="+kind+" rule.name=api 1")
+		}
+		take(t, api, 1)
+		assert.Contains(t, fmt.Sprint(f.points("ratelimit.decisions")), "decision.reason=paused")
+	})
+}
+
 func TestDemotion(t *testing.T) {
 	f := newFixture(t, ratelimit.Config{})
 	take(t, f.Rule("api", ratelimit.ByIP(), perMinute(2).Penalize(time.Minute, ratelimit.Penalty{Strikes: 1, Duration: time.Hour, Share: 0.5})), 4)

@@ -30,12 +30,15 @@ func NewCollector(limiter *ratelimit.Limiter) prometheus.Collector {
 
 type collector struct {
 	limiter *ratelimit.Limiter
-	scopes  scopes
+	scopes  *boundedSet[scope]
+	shares  *boundedSet[string]
 
 	decisions, shadowDecisions *prometheus.CounterVec
 	penalties, shadowPenalties *prometheus.CounterVec
 	adjustments                *prometheus.CounterVec
 	charged, refunded, granted *prometheus.CounterVec
+	revoked, lapsed            *prometheus.CounterVec
+	thresholds                 *prometheus.CounterVec
 	storeErrors, lookupErrors  *prometheus.CounterVec
 	lostLeases                 *prometheus.CounterVec
 	storeLatency               prometheus.Histogram
@@ -50,16 +53,20 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 	decisionLabels := []string{"rule", "tier", "outcome", "reason", "degraded"}
 	return &collector{
 		limiter: limiter,
-		scopes:  scopes{known: map[scope]bool{}},
+		scopes:  newBoundedSet(maxScopes, scope{rule: other}),
+		shares:  newBoundedSet(maxShares, other),
 
 		decisions:       counter("ratelimit_decisions_total", "Requests decided.", decisionLabels...),
 		shadowDecisions: counter("ratelimit_shadow_decisions_total", "What shadow rules and trials would have decided.", decisionLabels...),
 		penalties:       counter("ratelimit_penalties_total", "Blocks, bans and demotions imposed.", "rule", "penalty"),
 		shadowPenalties: counter("ratelimit_shadow_penalties_total", "Penalties that shadow rules and trials would have imposed.", "rule", "penalty"),
-		adjustments:     counter("ratelimit_adjustments_total", "Settlements, direct charges, grants, unbans and resets.", "rule", "adjustment"),
+		adjustments:     counter("ratelimit_adjustments_total", "Settlements, direct charges, grants, revocations, boosts, pauses, unbans and resets.", "rule", "adjustment"),
 		charged:         counter("ratelimit_charged_units_total", "Units added to callers' usage.", "rule", "tier"),
 		refunded:        counter("ratelimit_refunded_units_total", "Units given back after a charge.", "rule", "tier"),
 		granted:         counter("ratelimit_granted_units_total", "Units added to callers' calendar limits.", "rule", "tier"),
+		revoked:         counter("ratelimit_revoked_units_total", "Granted units that were taken back.", "rule", "tier"),
+		lapsed:          counter("ratelimit_lapsed_units_total", "Units of refunds that the store could not make.", "rule", "tier"),
+		thresholds:      counter("ratelimit_thresholds_total", "Times that a caller's usage reached a threshold.", "rule", "tier", "threshold"),
 		storeErrors:     counter("ratelimit_store_errors_total", "Calls to the store that failed.", "rule"),
 		lookupErrors:    counter("ratelimit_lookup_errors_total", "Verifiers and tier lookups that failed.", "rule"),
 		lostLeases:      counter("ratelimit_lost_leases_total", "Permits that were lost while they were held.", "rule"),
@@ -80,7 +87,7 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 func (c *collector) fromEvents() []prometheus.Collector {
 	return []prometheus.Collector{
 		c.decisions, c.shadowDecisions, c.penalties, c.shadowPenalties, c.adjustments, c.charged, c.refunded, c.granted,
-		c.storeErrors, c.lookupErrors, c.lostLeases, c.storeLatency, c.waits,
+		c.revoked, c.lapsed, c.thresholds, c.storeErrors, c.lookupErrors, c.lostLeases, c.storeLatency, c.waits,
 	}
 }
 
@@ -143,11 +150,16 @@ func (c *collector) countEnforced(s scope, e *ratelimit.Event) {
 		}
 	case ratelimit.EventPenalty:
 		c.penalties.WithLabelValues(s.rule, string(e.Decision.Reason)).Inc()
-	case ratelimit.EventSettle, ratelimit.EventCharge, ratelimit.EventUnban, ratelimit.EventReset:
+	case ratelimit.EventSettle, ratelimit.EventCharge, ratelimit.EventUnban, ratelimit.EventReset, ratelimit.EventBoost, ratelimit.EventPause:
 		c.adjustments.WithLabelValues(s.rule, string(e.Kind)).Inc()
 	case ratelimit.EventGrant:
 		c.adjustments.WithLabelValues(s.rule, string(e.Kind)).Inc()
 		c.granted.WithLabelValues(s.rule, s.tier).Add(float64(e.Decision.Cost))
+	case ratelimit.EventRevoke:
+		c.adjustments.WithLabelValues(s.rule, string(e.Kind)).Inc()
+		c.revoked.WithLabelValues(s.rule, s.tier).Add(float64(e.Decision.Cost))
+	case ratelimit.EventThreshold:
+		c.thresholds.WithLabelValues(s.rule, s.tier, c.shares.admit(strconv.FormatFloat(e.Threshold, 'f', -1, 64))).Inc()
 	case ratelimit.EventLeaseLost:
 		c.lostLeases.WithLabelValues(s.rule).Inc()
 	}
@@ -156,6 +168,9 @@ func (c *collector) countEnforced(s scope, e *ratelimit.Event) {
 		c.charged.WithLabelValues(s.rule, s.tier).Add(float64(e.Units))
 	} else if e.Units < 0 {
 		c.refunded.WithLabelValues(s.rule, s.tier).Add(float64(-e.Units))
+	}
+	if e.Lapsed > 0 {
+		c.lapsed.WithLabelValues(s.rule, s.tier).Add(float64(e.Lapsed))
 	}
 }
 

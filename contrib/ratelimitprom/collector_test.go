@@ -87,6 +87,53 @@ func TestAdjustments(t *testing.T) {
 	f.expect("ratelimit_granted_units_total", `{rule="api",tier="free"} 25`)
 }
 
+func TestChangesToAPlan(t *testing.T) {
+	f, ctx := newFixture(t, ratelimit.Config{}), t.Context()
+	api := f.Rule("api", ratelimit.ByIP(), inTier("pro", ratelimit.Allow(ratelimit.PerMonth(100))))
+	require.NoError(t, errors.Join(api.Grant(ctx, alice, 20), api.Revoke(ctx, alice, 50),
+		api.Boost(ctx, alice, 2, time.Hour), api.Pause(ctx, alice, time.Hour), api.Resume(ctx, alice)))
+
+	f.expect("ratelimit_adjustments_total", `{adjustment="boost",rule="api"} 1`, `{adjustment="grant",rule="api"} 1`,
+		`{adjustment="pause",rule="api"} 2`, `{adjustment="revoke",rule="api"} 1`)
+	f.expect("ratelimit_revoked_units_total", `{rule="api",tier="pro"} 20`)
+	f.expect("ratelimit_charged_units_total")
+}
+
+func TestPausedAndReservedAreReasons(t *testing.T) {
+	f := newFixture(t, ratelimit.Config{})
+	api := f.Rule("api", ratelimit.ByIP(), perMinute(2))
+	take(t, api.Reserve(0.5), 2)
+	require.NoError(t, api.Pause(t.Context(), alice, time.Hour))
+	take(t, api, 1)
+	f.expect(`ratelimit_decisions_total{degraded="false",outcome="refused",`,
+		`reason="paused",rule="api",tier=""} 1`, `reason="reserved",rule="api",tier=""} 1`)
+}
+
+func TestARefundAfterAResetLapses(t *testing.T) {
+	f := newFixture(t, ratelimit.Config{})
+	api := f.Rule("api", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMonth(100)))
+	d, err := api.Take(t.Context(), alice, 50)
+	require.NoError(t, errors.Join(err, api.Reset(t.Context(), alice), d.Settle(t.Context(), 2)))
+	f.expect("ratelimit_lapsed_units_total", `{rule="api",tier=""} 48`)
+	f.expect("ratelimit_refunded_units_total")
+}
+
+func TestThresholdsPastTheBoundShareASeries(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		f := newFixture(t, ratelimit.Config{})
+		api := f.Rule("api", ratelimit.ByIP(), perMinute(1))
+		for percent := 1; percent <= 40; percent++ {
+			require.NoError(t, api.SetPolicy(ratelimit.Allow(ratelimit.PerMonth(100).Notify(float64(percent)/100))))
+			_, err := api.Charge(t.Context(), ratelimit.AccountKey(fmt.Sprint(percent)), 100)
+			require.NoError(t, err)
+			synctest.Wait()
+		}
+		series := f.series("ratelimit_thresholds_total")
+		assert.Len(t, series, 33)
+		assert.Subset(t, series, []string{`{rule="api",threshold="0.07",tier=""} 1`, `{rule="api",threshold="(other)",tier=""} 8`})
+	})
+}
+
 func TestDemotion(t *testing.T) {
 	f := newFixture(t, ratelimit.Config{})
 	take(t, f.Rule("api", ratelimit.ByIP(), perMinute(2).Penalize(time.Minute, ratelimit.Penalty{Strikes: 1, Duration: time.Hour, Share: 0.5})), 4)

@@ -8,37 +8,47 @@ import (
 // A scope holds the labels whose values the application names.
 type scope struct{ rule, tier string }
 
-// maxScopes bounds the series of an application that makes a rule or a tier
+// These bound the series of an application that makes a rule, a tier or a threshold
 // for each customer. Prometheus's client would keep them all for ever.
-const maxScopes = 1000
+const (
+	maxScopes = 1000
+	maxShares = 32
+)
 
-// overflow stands for every scope past maxScopes. No rule can have its name.
-var overflow = scope{rule: "(other)"}
+// other stands for every value past a bound. No rule can have it as its name.
+const other = "(other)"
 
-// scopes are those that have series of their own.
-type scopes struct {
+// A boundedSet holds the label values that have series of their own.
+type boundedSet[T comparable] struct {
+	size     int
+	overflow T
+
 	mu    sync.RWMutex
-	known map[scope]bool
+	known map[T]bool
 }
 
-// admit returns s if it has series or there is room for them, and otherwise overflow.
-func (all *scopes) admit(s scope) scope {
-	all.mu.RLock()
-	known := all.known[s]
-	all.mu.RUnlock()
+func newBoundedSet[T comparable](size int, overflow T) *boundedSet[T] {
+	return &boundedSet[T]{size: size, overflow: overflow, known: map[T]bool{}}
+}
+
+// admit returns value if it has series or there is room for them, and otherwise the overflow.
+func (s *boundedSet[T]) admit(value T) T {
+	s.mu.RLock()
+	known := s.known[value]
+	s.mu.RUnlock()
 	if known {
-		return s
+		return value
 	}
 
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if len(all.known) < maxScopes {
-		all.known[s] = true
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if len(s.known) < s.size {
+		s.known[value] = true
 	}
-	if !all.known[s] { // Another request may have just added it as the last.
-		return overflow
+	if !s.known[value] { // Another request may have just added it as the last.
+		return s.overflow
 	}
-	return s
+	return value
 }
 
 // labelValue mends text that is not UTF-8, on which Prometheus's client panics.
