@@ -129,7 +129,7 @@ func after(m *call.Member, span time.Duration) time.Time {
 	if span == Forever {
 		return endOfTime
 	}
-	return m.Now().Add(span)
+	return m.After(span)
 }
 
 func toInt(n int64) int { return int(min(n, math.MaxInt)) }

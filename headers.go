@@ -73,7 +73,7 @@ func figuresOf(m *call.Member, refused bool) (f figures) {
 	if u == nil {
 		return f
 	}
-	f.limit, f.remaining, f.uncapped = u.Capacity, m.Remaining(u), m.Uncapped(u)
+	f.limit, f.remaining, f.uncapped = u.Capacity, m.Remaining(u), m.Policy.Billing != nil && m.Uncapped(u)
 	if refused && f.retryAfter != Forever {
 		f.reset = after(m, f.retryAfter)
 	} else {

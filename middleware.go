@@ -104,7 +104,9 @@ func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, r
 	if r.reserveOf != nil {
 		m.Reserve = reserveUnits(r.reserveOf(c.request))
 	}
-	m.Provisional = m.Policy.Billing != nil
+	if m.Provisional = m.Policy.Billing != nil; m.Provisional {
+		c.visit.mark(hasEstimates)
+	}
 	if c.visit.group.delays { // It may have to wait for another rule, even without a Delay of its own.
 		m.Patience = r.patience(c.entry, who.key, r.delay, who.unsure)
 	}

@@ -43,6 +43,7 @@ const (
 	hadForm = 1 << iota
 	hasStatus
 	isDone
+	hasEstimates
 	awaitsStatus // to confirm its estimates, as it has ended without one
 )
 
@@ -170,10 +171,8 @@ func (v *Visit) Done() {
 	if v.HoldsPlace() && !v.mark(isDone) {
 		v.leave()
 	}
-	if v.entry.NeedsStatus() && v.flags.Load()&hasStatus == 0 {
-		v.mark(awaitsStatus)
-	} else {
-		v.entry.Confirm()
+	if v.flags.Load()&hasEstimates != 0 {
+		v.confirm()
 	}
 	for i, rule := range v.group.rules {
 		if charge := v.entry.Use(i).Charge(); rule.perRoute && charge != nil && v.refusal == nil {
@@ -185,6 +184,15 @@ func (v *Visit) Done() {
 		_ = form.RemoveAll()
 	}
 	copyRoute(v.original, &v.request)
+}
+
+// confirm lets the estimates of a request that has ended stand, unless its status may yet refund them.
+func (v *Visit) confirm() {
+	if v.entry.NeedsStatus() && v.flags.Load()&hasStatus == 0 {
+		v.mark(awaitsStatus)
+	} else {
+		v.entry.Confirm()
+	}
 }
 
 // serve answers a request that has been decided.

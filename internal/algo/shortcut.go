@@ -75,7 +75,9 @@ func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte,
 	binary.LittleEndian.PutUint16(h[atLog:], uint16(len(w.log)))
 
 	Admitted(data, req, res)
-	res.Now = time.UnixMilli(c.Wall)
+	if c.Wall != c.Now {
+		res.Now = time.UnixMilli(c.Wall)
+	}
 	return data[:len(h)+len(w.log)], true
 }
 

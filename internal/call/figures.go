@@ -29,7 +29,7 @@ func (m *Member) Limit(i int) limit.Limit {
 
 // Uncapped reports whether u, which is one of the member's, is for a limit that refuses nothing.
 func (m *Member) Uncapped(u *store.Usage) bool {
-	for i := 0; m.Policy.Billing != nil && i < len(m.Usage); i++ {
+	for i := range m.Usage {
 		if u == &m.Usage[i] {
 			return new(m.Limit(i)).Uncapped()
 		}

@@ -67,7 +67,7 @@ func (r *Result) SetAnswer(op store.Op, res *store.Result) {
 	r.Usage, r.Receipt, r.now, r.standing, r.Failure = res.Usage, res.Receipt, res.Now.UnixNano(), nil, nil
 	r.Reason, r.Penalized, r.Degraded = Admitted, res.Penalized, false
 	r.Forgotten, r.Conflict = res.Forgotten, op == store.Regrant && !res.Allowed
-	if res.Standing != cleanStanding {
+	if s := &res.Standing; s.Strikes != 0 || s.Ticket != 0 || s.NextStrike|s.Ban|s.Demotion|s.Boost|s.Pause != 0 {
 		r.standing = new(res.Standing)
 	}
 	if !res.Allowed && (op == store.Take || op == store.Peek) {
@@ -101,6 +101,14 @@ func (r *Result) Fail(reason Reason, err error) {
 
 // Now returns the time on the store's clock, from which every duration counts.
 func (r *Result) Now() time.Time { return time.Unix(0, r.now) }
+
+// After returns the time at which a span ends.
+func (r *Result) After(span time.Duration) time.Time {
+	if end := r.now + int64(span); end >= r.now { // which is quicker, unless it overflows
+		return time.Unix(0, end)
+	}
+	return r.Now().Add(span)
+}
 
 var cleanStanding store.Standing
 

@@ -256,6 +256,9 @@ func (e *Entry) Find(l *Layer, names ...string) *Charge {
 
 // Tightest returns the enforced charge with the fewest requests left, or nil.
 func (e *Entry) Tightest() (tightest *Charge) {
+	if e != nil && e.outer == nil && len(e.uses) == 1 && e.uses[0].Own.asked && !e.uses[0].Own.Shadow {
+		return &e.uses[0].Own // as for most requests
+	}
 	for u := range e.charged() {
 		if c := u.Charge(); !c.Shadow && (tightest == nil || c.Member().TighterThan(tightest.Member())) {
 			tightest = c

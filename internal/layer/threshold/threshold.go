@@ -9,7 +9,6 @@ package threshold
 
 import (
 	"context"
-	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -33,11 +32,16 @@ type Layer struct {
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
-	changesUsage := c.Op == store.Take || c.Op == store.Charge || c.Op == store.Grant || c.Op == store.Regrant
-	if !changesUsage || !slices.ContainsFunc(c.Members, notifies) {
-		return l.Next.Do(ctx, c)
+	for _, m := range c.Members {
+		if m.Policy.Billing != nil && (c.Op == store.Take || c.Op == store.Charge || c.Op == store.Grant || c.Op == store.Regrant) {
+			return l.follow(ctx, c)
+		}
 	}
+	return l.Next.Do(ctx, c)
+}
 
+// follow passes on a call that may bring usage to a threshold, and looks at what comes of it.
+func (l *Layer) follow(ctx context.Context, c *call.Call) error {
 	err := l.countEstimates(ctx, c)
 	ctx = context.WithoutCancel(ctx) // Others may rely on what follows, even if this caller has left.
 	for _, m := range c.Members {
@@ -64,7 +68,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 
 // notifies leaves out the records of shadows and trials.
 func notifies(m *call.Member) bool {
-	return m.Policy.Billing != nil && m.Policy.Notifies() && !strings.Contains(m.Key.Rule, "~")
+	return m.Policy.Notifies() && !strings.Contains(m.Key.Rule, "~")
 }
 
 // A level is one threshold of one limit, in one period and for one size of the quota.
