@@ -205,6 +205,15 @@ func must(ok bool, format string, args ...any) {
 	}
 }
 
+// Flush writes back the usage that an outage has left pending, and waits for the store
+// until ctx ends. That happens in the background anyway, so call Flush only before the process exits.
+func (l *Limiter) Flush(ctx context.Context) error {
+	if err := l.stack.Flush(ctx); err != nil {
+		return fmt.Errorf("ratelimit: %w", err)
+	}
+	return nil
+}
+
 // A Node is one server of the store, as this instance sees it.
 type Node struct {
 	Name      string

@@ -389,3 +389,18 @@ func TestABurstIsDivided(t *testing.T) {
 		assert.Equal(t, 2, tally(a, 30, as("alice"))[200])
 	})
 }
+
+func TestFlushWaitsForTheStore(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		fleet := instances(2, ratelimit.Config{}, perMinute(100))
+		fleet[0].link.fail(fault.NotApplied(errDown))
+		take(t, fleet[0].rule, 7)
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		require.ErrorContains(t, fleet[0].Flush(ctx), "lacks the usage of 1 keys")
+
+		time.AfterFunc(time.Second, func() { fleet[0].link.fail(nil) })
+		require.NoError(t, fleet[0].Flush(t.Context()))
+		assert.Equal(t, []int{7}, used(t, fleet[1].rule, alice))
+	})
+}

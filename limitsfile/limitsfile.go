@@ -18,12 +18,16 @@
 package limitsfile
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"reflect"
+	"slices"
 	"sync"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/configfile"
 )
 
 // A Loader applies files to the rules of one limiter. It is safe for concurrent use.
@@ -52,7 +56,8 @@ func New(limiter *ratelimit.Limiter) *Loader { return &Loader{limiter: limiter} 
 
 // Check returns the error that [Loader.Apply] would, and changes nothing.
 func (l *Loader) Check(file io.Reader) error {
-	return inFile("limitsfile", l.load(file, func(map[string]entry) error { return nil }))
+	root, err := configfile.Read(file, maxMegabytes)
+	return inFile("limitsfile", l.load(root, err, func(map[string]entry) error { return nil }))
 }
 
 // Apply reads a file of up to 1 MB, and sets the policies of the rules that it
@@ -61,18 +66,18 @@ func (l *Loader) Check(file io.Reader) error {
 // Usage is kept. A rule whose settings are the same as in the last file is left
 // alone, and so keeps its cached tiers.
 func (l *Loader) Apply(file io.Reader) error {
-	return inFile("limitsfile", l.load(file, l.set))
+	root, err := configfile.Read(file, maxMegabytes)
+	return inFile("limitsfile", l.load(root, err, l.set))
 }
 
-// load checks the whole file, and only then gives its entries to use.
-func (l *Loader) load(file io.Reader, use func(map[string]entry) error) error {
-	text, err := readText(file)
-	if err != nil {
-		return err
-	}
-	root, err := parseDocument(text)
-	if err != nil {
-		return err
+const maxMegabytes = 1
+
+// load checks the whole file, unless it could not be read, and only then gives its entries to use.
+func (l *Loader) load(root configfile.Node, readErr error, use func(map[string]entry) error) error {
+	if errors.Is(readErr, configfile.ErrEmpty) {
+		return fmt.Errorf(`%w; to leave every rule as the code has it, write "{}"`, readErr)
+	} else if readErr != nil {
+		return readErr
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -83,44 +88,44 @@ func (l *Loader) load(file io.Reader, use func(map[string]entry) error) error {
 	return use(entries)
 }
 
-func (l *Loader) readEntries(root node) (map[string]entry, error) {
+func (l *Loader) readEntries(root configfile.Node) (map[string]entry, error) {
 	rules := map[string]*ratelimit.Rule{}
 	for _, rule := range l.limiter.Rules() {
 		rules[rule.Name()] = rule
 	}
-	fields, err := root.fields(`rules by name, as in "login: 5/m"`, sortedKeys(rules))
+	fields, err := root.Fields(`rules by name, as in "login: 5/m"`, sortedKeys(rules))
 	if err != nil {
 		return nil, err
 	}
 	entries := map[string]entry{}
 	for _, f := range fields {
-		rule := rules[f.name]
+		rule := rules[f.Name]
 		if rule == nil {
-			return nil, f.key.unknown("rule", sortedKeys(rules))
+			return nil, f.Key.Unknown("rule", sortedKeys(rules))
 		}
-		if entries[f.name], err = l.readEntry(rule, f.value); err != nil {
+		if entries[f.Name], err = l.readEntry(rule, f.Value); err != nil {
 			return nil, err
 		}
 	}
 	return entries, nil
 }
 
-func (l *Loader) readEntry(rule *ratelimit.Rule, n node) (entry, error) {
+func (l *Loader) readEntry(rule *ratelimit.Rule, n configfile.Node) (entry, error) {
 	e := entry{rule: rule, code: rule.Policy()}
 	if earlier := l.applied[rule.Name()]; earlier.rule == rule {
 		e.code = earlier.code
 	}
 	code, err := unpack(e.code)
 	if err != nil {
-		return entry{}, n.wrap(err)
+		return entry{}, n.Wrap(err)
 	}
 	if e.settings, err = (ruleReader{l.limiter, rule.Name(), code.tiers()}).read(n); err != nil {
 		return entry{}, err
 	}
 	if e.result, err = code.with(e.settings); err != nil {
-		return entry{}, n.wrap(err)
+		return entry{}, n.Wrap(err)
 	}
-	return e, n.wrap(ratelimit.CheckPolicy(e.result))
+	return e, n.Wrap(ratelimit.CheckPolicy(e.result))
 }
 
 // set puts entries in force. Each of their policies has passed CheckPolicy, so
@@ -154,3 +159,5 @@ func inFile(name string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }
+
+func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/configfile"
 )
 
 // Settings are what a file says of one rule. Limits are in the words of
@@ -49,15 +50,19 @@ const (
 	noTiers    = `the code gives this rule no tiers; write its limits alone, as in "%s: 5/m"`
 )
 
-func (r ruleReader) read(n node) (s settings, err error) {
-	if !n.isMapping() {
+func (r ruleReader) read(n configfile.Node) (s settings, err error) {
+	if !n.IsMapping() {
 		s.limits.everyone, err = r.readLimits(n)
 		return s, err
 	}
-	fields, err := n.record("a rule's fields", "limits", "tiers", "default", "overrides", "penalties", "shadow")
+	fields, err := n.Record("a rule's fields", Fields()...)
 	if err != nil {
 		return s, err
 	}
+	return r.readFields(fields)
+}
+
+func (r ruleReader) readFields(fields map[string]configfile.Node) (s settings, err error) {
 	if s.limits, err = r.readLimitsOrTiers(fields); err != nil {
 		return s, err
 	}
@@ -70,7 +75,7 @@ func (r ruleReader) read(n node) (s settings, err error) {
 			return s, err
 		}
 	}
-	if n, ok := fields["overrides"]; ok && !isNull(n.Node) { // it is null once the last one is commented out
+	if n, ok := fields["overrides"]; ok && !n.IsNull() { // it is null once the last one is commented out
 		if s.overrides, err = r.readOverrides(n); err != nil {
 			return s, err
 		}
@@ -80,22 +85,22 @@ func (r ruleReader) read(n node) (s settings, err error) {
 			return s, err
 		}
 	}
-	if n, ok := fields["shadow"]; ok && !isNull(n.Node) { // as with overrides
+	if n, ok := fields["shadow"]; ok && !n.IsNull() { // as with overrides
 		s.shadow, err = r.readShadow(n, tiers)
 	}
 	return s, err
 }
 
-func (r ruleReader) readLimitsOrTiers(fields map[string]node) (t tiered, err error) {
+func (r ruleReader) readLimitsOrTiers(fields map[string]configfile.Node) (t tiered, err error) {
 	limits, hasLimits := fields["limits"]
 	tiers, hasTiers := fields["tiers"]
 	switch {
 	case hasLimits && hasTiers:
-		err = limits.errorf(`write "limits" for all tiers alike, or "tiers", and not both`)
+		err = limits.Errorf(`write "limits" for all tiers alike, or "tiers", and not both`)
 	case hasLimits:
 		t.everyone, err = r.readLimits(limits)
 	case hasTiers && r.codeTiers == nil:
-		err = tiers.errorf(noTiers, "limits")
+		err = tiers.Errorf(noTiers, "limits")
 	case hasTiers:
 		t.byTier, err = r.readTiers(tiers)
 	}
@@ -103,64 +108,64 @@ func (r ruleReader) readLimitsOrTiers(fields map[string]node) (t tiered, err err
 }
 
 // readTiers reads the limits of the code's tiers, and of any that the file adds.
-func (r ruleReader) readTiers(n node) (map[string]string, error) {
-	fields, err := n.fields(wantTiers, r.codeTiers)
+func (r ruleReader) readTiers(n configfile.Node) (map[string]string, error) {
+	fields, err := n.Fields(wantTiers, r.codeTiers)
 	if err != nil {
 		return nil, err
 	}
 	if len(fields) > maxTiers {
-		return nil, fields[maxTiers].key.errorf("there are more than %d tiers; for single callers, use overrides", maxTiers)
+		return nil, fields[maxTiers].Key.Errorf("there are more than %d tiers; for single callers, use overrides", maxTiers)
 	}
 	return r.readByTier(fields)
 }
 
-func (r ruleReader) readDefault(n node, tiers []string) (string, error) {
+func (r ruleReader) readDefault(n configfile.Node, tiers []string) (string, error) {
 	if r.codeTiers == nil {
-		return "", n.errorf(noTiers, "limits")
+		return "", n.Errorf(noTiers, "limits")
 	}
-	name, err := n.text("the name of a tier")
+	name, err := n.Text("the name of a tier")
 	if err != nil {
 		return "", err
 	}
-	if name = inKnownCase(name, tiers); !slices.Contains(tiers, name) {
-		return "", n.unknown("tier", tiers)
+	if name = configfile.InKnownCase(name, tiers); !slices.Contains(tiers, name) {
+		return "", n.Unknown("tier", tiers)
 	}
 	return name, nil
 }
 
-func (r ruleReader) readShadow(n node, tiers []string) (t tiered, err error) {
-	if !n.isMapping() {
+func (r ruleReader) readShadow(n configfile.Node, tiers []string) (t tiered, err error) {
+	if !n.IsMapping() {
 		t.everyone, err = r.readLimits(n)
 		return t, err
 	}
 	if r.codeTiers == nil {
-		return t, n.errorf(noTiers, "shadow")
+		return t, n.Errorf(noTiers, "shadow")
 	}
-	fields, err := n.fields(wantTiers, tiers)
+	fields, err := n.Fields(wantTiers, tiers)
 	if err != nil {
 		return t, err
 	}
 	for _, f := range fields {
-		if !slices.Contains(tiers, f.name) {
-			return t, f.key.unknown("tier", tiers)
+		if !slices.Contains(tiers, f.Name) {
+			return t, f.Key.Unknown("tier", tiers)
 		}
 	}
 	t.byTier, err = r.readByTier(fields)
 	return t, err
 }
 
-func (r ruleReader) readByTier(fields []field) (_ map[string]string, err error) {
+func (r ruleReader) readByTier(fields []configfile.Field) (_ map[string]string, err error) {
 	byTier := map[string]string{}
 	for _, f := range fields {
-		if byTier[f.name], err = r.readLimits(f.value); err != nil {
+		if byTier[f.Name], err = r.readLimits(f.Value); err != nil {
 			return nil, err
 		}
 	}
 	return byTier, nil
 }
 
-func (r ruleReader) readOverrides(n node) (map[ratelimit.Key]string, error) {
-	fields, err := n.fields(`limits by caller, as in {acme: unlimited, "ip:192.0.2.1": 5/s}`, nil)
+func (r ruleReader) readOverrides(n configfile.Node) (map[ratelimit.Key]string, error) {
+	fields, err := n.Fields(`limits by caller, as in {acme: unlimited, "ip:192.0.2.1": 5/s}`, nil)
 	if err != nil {
 		return nil, err
 	}
@@ -171,10 +176,10 @@ func (r ruleReader) readOverrides(n node) (map[ratelimit.Key]string, error) {
 			return nil, err
 		}
 		if first, repeated := lines[key]; repeated {
-			return nil, f.key.repeats(first)
+			return nil, f.Key.Repeats(first)
 		}
-		lines[key] = f.key.Line
-		if overrides[key], err = r.readLimits(f.value); err != nil {
+		lines[key] = f.Key.Line()
+		if overrides[key], err = r.readLimits(f.Value); err != nil {
 			return nil, err
 		}
 	}
@@ -183,24 +188,24 @@ func (r ruleReader) readOverrides(n node) (map[ratelimit.Key]string, error) {
 
 // readKey reads an account's name, or the text of any key. It refuses an
 // address in a form that no request's key has, since that would match nobody.
-func (r ruleReader) readKey(f field) (ratelimit.Key, error) {
-	address, saysAddress := strings.CutPrefix(f.name, "ip:")
+func (r ruleReader) readKey(f configfile.Field) (ratelimit.Key, error) {
+	address, saysAddress := strings.CutPrefix(f.Name, "ip:")
 	if addr, ok := parseAddress(address); ok {
 		key := r.limiter.IPKey(addr)
-		if key.String() != f.name {
-			return key, f.key.errorf("%.64q is not the key of a client; an override is for one client, never a wider network, "+
-				"so for the one at %v, write %q", f.name, addr, key)
+		if key.String() != f.Name {
+			return key, f.Key.Errorf("%.64q is not the key of a client; an override is for one client, never a wider network, "+
+				"so for the one at %v, write %q", f.Name, addr, key)
 		}
 		return key, nil
 	}
-	if !strings.Contains(f.name, ":") {
-		return ratelimit.AccountKey(f.name), nil
+	if !strings.Contains(f.Name, ":") {
+		return ratelimit.AccountKey(f.Name), nil
 	}
-	key, err := ratelimit.ParseKey(f.name)
+	key, err := ratelimit.ParseKey(f.Name)
 	if err != nil && !saysAddress {
-		err = fmt.Errorf("%w; for an account of that name, write %.100q", err, ratelimit.AccountKey(f.name))
+		err = fmt.Errorf("%w; for an account of that name, write %.100q", err, ratelimit.AccountKey(f.Name))
 	}
-	return key, f.key.wrap(err)
+	return key, f.Key.Wrap(err)
 }
 
 // parseAddress reads an address, or the first of a network.
@@ -214,29 +219,29 @@ func parseAddress(text string) (netip.Addr, bool) {
 
 // readLimits reads text or a list of texts. It takes a list an item at a time,
 // so that an error has the line of the item that causes it.
-func (r ruleReader) readLimits(n node) (string, error) {
+func (r ruleReader) readLimits(n configfile.Node) (string, error) {
 	var limits []string
-	for _, item := range n.items() {
-		text, err := item.text(wantLimits)
+	for _, item := range n.Items() {
+		text, err := item.Text(wantLimits)
 		if err != nil {
 			return "", err
 		}
 		policy, err := ratelimit.ParsePolicy(text)
 		if err != nil {
-			return "", item.wrap(err)
+			return "", item.Wrap(err)
 		}
 		if limits = append(limits, policy.String()); len(limits) > 1 {
 			if _, err := ratelimit.ParsePolicy(strings.Join(limits, "; ")); err != nil {
-				return "", item.wrap(err)
+				return "", item.Wrap(err)
 			}
 		}
 	}
 	inFlight := func(limit string) bool { return strings.Contains(limit, "in flight") }
 	switch {
 	case len(limits) == 0:
-		return "", n.errorf("the list is empty; want %s", wantLimits)
+		return "", n.Errorf("the list is empty; want %s", wantLimits)
 	case r.name == "failed-auth" && slices.ContainsFunc(limits, inFlight):
-		return "", n.errorf(`failed credentials are limited by a rate, as in "20/m", and not in flight`)
+		return "", n.Errorf(`failed credentials are limited by a rate, as in "20/m", and not in flight`)
 	}
 	return strings.Join(limits, "; "), nil
 }

@@ -4,6 +4,7 @@ package stack
 
 import (
 	"context"
+	"fmt"
 	"log/slog"
 	"strconv"
 	"time"
@@ -113,6 +114,24 @@ func (s *Stack) Quiet(key *store.Key) bool {
 
 func (s *Stack) failing(key *store.Key) bool {
 	return s.breakers != nil && s.breakers.Health(key).Failing
+}
+
+const flushRetry = 250 * time.Millisecond
+
+// Flush sends pending usage until the store has it all, or ctx ends.
+func (s *Stack) Flush(ctx context.Context) error {
+	for s.fallback != nil {
+		left := s.fallback.Flush(ctx)
+		if left == 0 {
+			break
+		}
+		select {
+		case <-time.After(flushRetry):
+		case <-ctx.Done():
+			return fmt.Errorf("the store lacks the usage of %d keys from an outage: %w", left, ctx.Err())
+		}
+	}
+	return nil
 }
 
 // FailedSince reports whether any call has met an outage after t.

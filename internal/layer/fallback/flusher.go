@@ -78,6 +78,17 @@ func (l *Layer) flushAll() {
 	}
 }
 
+// Flush sends all pending usage now, and returns how many keys still have some.
+func (l *Layer) Flush(ctx context.Context) (left int) {
+	var failed atomic.Int64
+	parallel.Each(l.counters.keys(), flushWorkers, func(key *store.Key) {
+		if l.flush(ctx, key) != nil {
+			failed.Add(1)
+		}
+	})
+	return int(failed.Load())
+}
+
 // keys returns the keys that have a counter, and drops the counters that have ended.
 func (cs *counters) keys() (keys []*store.Key) {
 	cs.mu.Lock()

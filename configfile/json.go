@@ -1,4 +1,4 @@
-package limitsfile
+package configfile
 
 import (
 	"bytes"

@@ -1,4 +1,9 @@
-package limitsfile
+// Package configfile reads settings from a YAML or JSON file, with errors that name the
+// line and the cause, and notices when such files change. The limits file is read with it,
+// and so can be a file of your own that has limits among other settings.
+//
+// A byte-order mark, UTF-16, Windows line ends and comments make no difference.
+package configfile
 
 import (
 	"bytes"
@@ -11,34 +16,41 @@ import (
 	"go.yaml.in/yaml/v3"
 )
 
-const maxBytes = 1 << 20
+// ErrEmpty is in the error for a file that has no value.
+var ErrEmpty = errors.New("the file is empty")
 
-func readText(file io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(file, maxBytes+1))
+// Read returns the value in a file of up to so many megabytes.
+func Read(file io.Reader, megabytes int) (Node, error) {
+	text, err := readText(file, megabytes)
 	if err != nil {
-		return nil, err
+		return Node{}, err
 	}
-	if len(text) > maxBytes {
-		return nil, errors.New("the file is larger than 1 MB")
-	}
-	return text, nil
+	return parse(text, megabytes)
 }
 
-// parseDocument returns the top of the file's one document.
-func parseDocument(text []byte) (node, error) {
+func readText(file io.Reader, megabytes int) ([]byte, error) {
+	text, err := io.ReadAll(io.LimitReader(file, int64(megabytes)<<20+1))
+	if err == nil && len(text) > megabytes<<20 {
+		return nil, fmt.Errorf("the file is larger than %d MB", megabytes)
+	}
+	return text, err
+}
+
+// parse returns the top of the file's one document.
+func parse(text []byte, megabytes int) (Node, error) {
 	text = jsonAsYAML(text)
 	documents, err := decode(text)
 	switch {
 	case err != nil:
-		return node{}, syntaxError(text, err)
+		return Node{}, syntaxError(text, err)
 	case len(documents) == 0:
-		return node{}, errors.New(`line 1: the file is empty; to leave every rule as the code has it, write "{}"`)
+		return Node{}, fmt.Errorf("line 1: %w", ErrEmpty)
 	case len(documents) > 1:
-		return node{}, node{Node: documents[1]}.errorf(`this is a second document; remove the "---" before it`)
+		return Node{}, Node{yaml: documents[1]}.Errorf(`this is a second document; remove the "---" before it`)
 	}
-	aliases := expansion{total: len(text), sizes: map[*yaml.Node]int{}}
+	aliases := expansion{total: len(text), megabytes: megabytes, sizes: map[*yaml.Node]int{}}
 	_, err = aliases.measure(documents[0])
-	return node{Node: documents[0]}, err
+	return Node{yaml: documents[0]}, err
 }
 
 // decode returns up to two documents that are not empty. It expands no alias.
@@ -102,8 +114,8 @@ func adviceFor(problem string, text []byte) string {
 
 // An expansion adds up how large a file would be with its aliases written out.
 type expansion struct {
-	total int
-	sizes map[*yaml.Node]int // of the anchored nodes measured so far
+	total, megabytes int
+	sizes            map[*yaml.Node]int // of the anchored nodes measured so far
 }
 
 // measure returns the size of n written out. It visits each node once, however many aliases it has.
@@ -111,10 +123,10 @@ func (e *expansion) measure(n *yaml.Node) (int, error) {
 	if n.Kind == yaml.AliasNode {
 		size, complete := e.sizes[n.Alias]
 		if !complete {
-			return 0, node{Node: n}.errorf("the alias *%.64s is inside its own anchor", n.Value)
+			return 0, Node{yaml: n}.Errorf("the alias *%.64s is inside its own anchor", n.Value)
 		}
-		if e.total += size; e.total > maxBytes {
-			return 0, node{Node: n}.errorf("with its aliases written out, the file is larger than 1 MB")
+		if e.total += size; e.total > e.megabytes<<20 {
+			return 0, Node{yaml: n}.Errorf("with its aliases written out, the file is larger than %d MB", e.megabytes)
 		}
 		return size, nil
 	}
