@@ -156,7 +156,8 @@ func New(c Config) *Limiter {
 	}
 	var err error
 	l.addresses, err = clientip.New(clientip.Config{
-		TrustedProxies: c.TrustedProxies, ClientIPHeader: c.ClientIPHeader, ClientIP: c.ClientIP, Logger: l.logger,
+		TrustedProxies: c.TrustedProxies, ClientIPHeader: c.ClientIPHeader, ClientIP: c.ClientIP,
+		IPv6Prefix: c.IPv6Prefix, Logger: l.logger,
 	})
 	must(err == nil, "%v", err)
 	l.stack = l.newStack(c.Store)

@@ -32,7 +32,7 @@ var platforms = map[string]struct {
 		[]string{"CloudFront-Viewer-Address: IP:4711", "X-Forwarded-For: 192.0.2.66, IP, 203.0.113.7"},
 	},
 	"Google Cloud": {
-		[]string{"35.191.0.0/16", "130.211.0.0/22", "203.0.113.7"}, "", "35.191.3.4",
+		[]string{"35.191.0.0/16", "130.211.0.0/22", "2600:2d00:1:1::/64", "2600:2d00:1:b029::/64", "203.0.113.7"}, "", "35.191.3.4",
 		[]string{"X-Forwarded-For: 192.0.2.66,IP,203.0.113.7"},
 	},
 	"Cloudflare": {

@@ -41,6 +41,9 @@ func TestMain(m *testing.M) {
 		}
 		log.Fatal(a.serve())
 	}
+	if len(os.Args) == 4 && os.Args[1] == beOutbound {
+		log.Fatal(serveOutbound(os.Args[2], os.Args[3]))
+	}
 	flag.Parse()
 	os.Exit(m.Run())
 }

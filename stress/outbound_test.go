@@ -5,7 +5,6 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"log"
 	"maps"
 	"net/http"
 	"net/http/httptest"
@@ -27,12 +26,6 @@ import (
 
 // The test binary is an instance of these tests when its arguments are this, its own address and that of Redis.
 const beOutbound = "outbound"
-
-func init() {
-	if len(os.Args) == 4 && os.Args[1] == beOutbound {
-		log.Fatal(serveOutbound(os.Args[2], os.Args[3]))
-	}
-}
 
 const (
 	vendorPace = 100 * time.Millisecond // between requests, once a burst of five is spent
