@@ -316,6 +316,23 @@ func TestAThresholdIsArmedAgainOnlyOnceUsageIsUnderIt(t *testing.T) {
 	})
 }
 
+func TestAThresholdHasTheUsageThatReachedIt(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		in, ctx := instances(1, ratelimit.Config{}, plan(t, "100/month soft notify 80%"))[0], t.Context()
+		require.NoError(t, in.rule.Grant(ctx, alice, 100))
+		_, err := in.rule.Charge(ctx, alice, 160)
+		require.NoError(t, err)
+		require.NoError(t, in.rule.Revoke(ctx, alice, 100))
+		require.NoError(t, in.rule.Reset(ctx, alice))
+		_, err = in.rule.Charge(ctx, alice, 80)
+		require.NoError(t, err)
+
+		events := in.seen(ratelimit.EventThreshold)
+		require.Len(t, events, 2)
+		assert.Equal(t, []int{80, 0}, []int{events[1].Decision.Limits[0].Used, events[1].Decision.Overage})
+	})
+}
+
 // losesAReply is a store that applies the next Take on a marker, and then fails it.
 type losesAReply struct {
 	store.Store
@@ -388,6 +405,21 @@ func TestABoostCanBeEndedAndWaitedUnder(t *testing.T) {
 		}
 		require.ErrorContains(t, in.rule.Boost(t.Context(), alice, 2, ratelimit.Forever), "above ten years")
 	})
+}
+
+func TestAWaitThatOutlastsABoostHolds(t *testing.T) {
+	for _, text := range []string{"10/m burst 10", "10/m", "10/m fixed"} {
+		bubble(t, func(t *testing.T) {
+			rule := instances(1, ratelimit.Config{}, plan(t, text))[0].rule
+			require.NoError(t, rule.Boost(t.Context(), alice, 3, time.Second))
+			require.True(t, take(t, rule, 30).Allowed)
+			promised := time.Now().Add(take(t, rule, 1).RetryAfter)
+			time.Sleep(time.Second)
+			assert.Equal(t, promised, time.Now().Add(take(t, rule, 1).RetryAfter), text)
+			sleepUntil(promised)
+			assert.True(t, take(t, rule, 1).Allowed, text)
+		})
+	}
 }
 
 func TestAGrantCanBeTakenBack(t *testing.T) {

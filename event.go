@@ -41,7 +41,8 @@ const (
 	EventThreshold EventKind = "threshold"
 	// EventUnban is a call to [Rule.Unban].
 	EventUnban EventKind = "unban"
-	// EventReset is a call to [Rule.Reset]. The key's usage is zero after it.
+	// EventReset is a call to [Rule.Reset]. The key's usage in the running
+	// period is zero after it. A reset looks up no policy, so the event has no Period.
 	EventReset EventKind = "reset"
 
 	// EventLeaseLost is a permit whose lease ran out while it was held,

@@ -98,13 +98,15 @@ type Config struct {
 	OnRefused func(w http.ResponseWriter, r *http.Request, d Decision)
 
 	// Observer, if set, gets every [Event]. The request waits for it, so it
-	// should be quick. [Limiter.Observe] adds more.
+	// should be quick. The context is the request's and may have ended, so write
+	// to a database with [context.WithoutCancel]. [Limiter.Observe] adds more.
 	Observer func(context.Context, Event)
 
 	// Clock, if set, replaces time.Now for all that decides by time: the default
 	// store, and the caches of refusals and tiers. It is for replaying a log, and
 	// for tests. A memstore of your own takes [memstore.Clock], and other stores have
-	// their own clocks. Timeouts, waits, the renewal of leases and package admin stay on real time.
+	// their own clocks. Timeouts, waits, the renewal of leases, the later checks of
+	// thresholds, and package admin stay on real time.
 	Clock func() time.Time
 
 	// Logger gets outages, penalties and warnings. Nil is slog.Default.

@@ -78,7 +78,7 @@ func TestTheSmallerReserveGoesFirst(t *testing.T) {
 	for _, highOn := range []int{0, 1} {
 		bubble(t, func(t *testing.T) {
 			fleet := instances(2, ratelimit.Config{}, plan(t, "10/s burst 10"))
-			stop := keepBusy(t, fleet[0].rule.Reserve(0.1), 4, 1, 0)
+			stop := keepBusy(t, fleet[0].rule.Reserve(0.1), 4, 0)
 			defer stop()
 			time.Sleep(3 * time.Second)
 			d, err := fleet[highOn].rule.Wait(t.Context(), alice, 8)
@@ -89,14 +89,14 @@ func TestTheSmallerReserveGoesFirst(t *testing.T) {
 }
 
 // keepBusy has workers loop on Acquire until stop, which returns how often they were admitted.
-func keepBusy(t *testing.T, rule *ratelimit.Rule, workers, cost int, hold time.Duration) (stop func() int) {
+func keepBusy(t *testing.T, rule *ratelimit.Rule, workers int, hold time.Duration) (stop func() int) {
 	ctx, cancel := context.WithCancel(t.Context())
 	var wg sync.WaitGroup
 	var admitted atomic.Int64
 	for range workers {
 		wg.Go(func() {
 			for ctx.Err() == nil {
-				if d, err := rule.Acquire(ctx, alice, cost); err == nil {
+				if d, err := rule.Acquire(ctx, alice, 1); err == nil {
 					admitted.Add(1)
 					time.Sleep(hold)
 					d.Release()
@@ -129,7 +129,7 @@ func TestNoInstanceStarvesAnother(t *testing.T) {
 				for _, in := range fleet {
 					in.link.intercept(slowly)
 				}
-				defer keepBusy(t, fleet[0].rule, c.workers, 1, 73*time.Millisecond)()
+				defer keepBusy(t, fleet[0].rule, c.workers, 73*time.Millisecond)()
 				for trial := range 10 {
 					time.Sleep(time.Second + time.Duration(trial)*7*time.Millisecond)
 					d, err := fleet[1].rule.Delay(3*c.within).Acquire(t.Context(), alice, c.cost)
@@ -147,7 +147,7 @@ func TestBusyInstancesShareAKeyAndKeepItInUse(t *testing.T) {
 		bubble(t, func(t *testing.T) {
 			var stops []func() int
 			for _, in := range instances(3, ratelimit.Config{}, plan(t, policy)) {
-				stops = append(stops, keepBusy(t, in.rule, 4, 1, 10*time.Millisecond))
+				stops = append(stops, keepBusy(t, in.rule, 4, 10*time.Millisecond))
 			}
 			time.Sleep(20 * time.Second)
 			total := 0
@@ -182,7 +182,7 @@ func TestAPermitsHolderDoesNotYieldToThoseWhoWaitForIt(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		fleet := instances(2, ratelimit.Config{}, plan(t, "1 in flight; 1000/s"))
 		held := tryPermit(t, fleet[0].rule)
-		defer keepBusy(t, fleet[1].rule, 1, 1, 0)()
+		defer keepBusy(t, fleet[1].rule, 1, 0)()
 		for range 5 {
 			time.Sleep(time.Second)
 			d, err := fleet[0].rule.Wait(t.Context(), alice, 1)

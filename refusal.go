@@ -67,7 +67,8 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 	reason := r.rule.reason(r.member)
 	body := bodies.Get().(*[maxBody]byte)
 	defer bodies.Put(body)
-	b := append(body[:0], `{"error":"`...)
+	b := body[:0]
+	b = append(b, `{"error":"`...)
 	b = append(append(b, sentences[reason]...), `","reason":"`...)
 	b = append(append(b, reason...), `","retry_after":`...)
 	if wait := r.figures.retryAfter; wait == Forever {

@@ -22,6 +22,7 @@ const (
 )
 
 // Plan returns the rule to mount. It includes 100,000 units a month, and refuses at 150,000.
+// Callers who are no tenant pass uncounted, for the application to turn away.
 func Plan(limiter *ratelimit.Limiter, tenant func(*http.Request) string, db *sql.DB, mail func(tenant string)) *ratelimit.Rule {
 	limiter.Observe(func(ctx context.Context, e ratelimit.Event) {
 		switch d := e.Decision; {
@@ -34,7 +35,7 @@ func Plan(limiter *ratelimit.Limiter, tenant func(*http.Request) string, db *sql
 			}
 		}
 	})
-	return limiter.Rule("plan", ratelimit.ByAccount(tenant), ratelimit.Allow(ratelimit.PerMonth(100_000).Soft(150_000).Notify(0.8)))
+	return limiter.Rule("plan", ratelimit.ByAccount(tenant), ratelimit.Allow(ratelimit.PerMonth(100_000).Soft(150_000).Notify(0.8))).SkipAnonymous()
 }
 
 // LastMonth returns what a tenant used in the month before now, and how much of that was overage.

@@ -48,8 +48,16 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 func (r *Record) waitUnderBoost(w *window, l *store.Limit, cost int64) int64 {
 	a := &r.adjustments
 	wait := r.wait(w, a.capacity(l), cost)
-	if a.boost != 0 && wait >= r.until(a.boostEnd) {
-		return max(wait, r.wait(w, Capacity(l), cost))
+	left := r.until(a.boostEnd)
+	if a.boost == 0 || wait < left {
+		return wait
+	}
+	wait = max(wait, r.wait(w, Capacity(l), cost))
+	if rate := r.standing.scale(l.Count); w.algorithm == store.Bucket && wait != Never && rate > 0 && rate < w.tail {
+		// The first refusal after the boost slows the refill, and it may come at once.
+		slowed := *w
+		slowed.used, slowed.tail = w.used-min(left, w.used/w.tail)*w.tail, rate
+		wait = max(wait, min(left+r.wait(&slowed, Capacity(l), cost), Longest))
 	}
 	return wait
 }

@@ -61,7 +61,9 @@ func boost(t *testing.T, s Subject) {
 
 		// The boost ends before any quota returns, so the wait is for room under the plain limit.
 		wait := new(do(t, st, req)).Wait()
-		clock.Add(wait.Milliseconds() - 1)
+		clock.Add(time.Minute.Milliseconds())
+		assert.Equal(t, wait-time.Minute, new(do(t, st, req)).Wait(), "a refusal after the boost does not put it off: %+v", limit)
+		clock.Add((wait - time.Minute).Milliseconds() - 1)
 		res := do(t, st, as(store.Peek, req, 0))
 		assert.False(t, res.Allowed)
 		assert.EqualValues(t, 3, res.Usage[0].Capacity)

@@ -128,6 +128,9 @@ func (w *watch) note(m *call.Member) (first bool) {
 		}
 		c, isNew := w.claimFor(lv)
 		crosses := used-m.Receipt.Cost < lv.units()
+		if crosses && c.decided { // What was seen before the usage fell says nothing of it now.
+			c.reached = nil
+		}
 		if c.crossed = c.crossed || crosses; c.isOpen() {
 			w.news, first = w.news+1, first || isNew || crosses
 		}
@@ -198,7 +201,7 @@ func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (d
 				return
 			}
 			switch c, _ := w.claimFor(lv); {
-			case c.reached != nil:
+			case c.reached != nil || !c.isOpen():
 			case used-estimated >= lv.units():
 				c.reached, c.position = m, i
 			default:
