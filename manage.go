@@ -38,7 +38,8 @@ const MaxPause = 24 * time.Hour
 // wait out. A bucket does not fill meanwhile, so requests resume at its rate. Pause never
 // shortens a pause, and does nothing to a caller who is unlimited.
 //
-// After an error from the store, the pause still holds on this instance, which tells the store once it can.
+// After an error from the store, the pause still holds on this instance, which tells the store
+// once it can. If it ends before that, this instance's bucket has filled meanwhile.
 func (r *Rule) Pause(ctx context.Context, key Key, duration time.Duration) error {
 	duration, mistake := wholeMilliseconds("pause", duration)
 	if duration > MaxPause {
@@ -48,7 +49,7 @@ func (r *Rule) Pause(ctx context.Context, key Key, duration time.Duration) error
 }
 
 // Resume ends key's pause, if it has one. Requests that are waiting on other
-// instances follow within a minute. It fails as [Rule.Ban] does.
+// instances follow within a second. It fails as [Rule.Ban] does.
 func (r *Rule) Resume(ctx context.Context, key Key) error {
 	return r.adjust(ctx, key, EventPause, &call.Call{Op: store.Pause}, nil)
 }

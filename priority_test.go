@@ -129,6 +129,7 @@ func TestNoInstanceStarvesAnother(t *testing.T) {
 				for _, in := range fleet {
 					in.link.intercept(slowly)
 				}
+				defer time.Sleep(time.Minute) // A call that is cancelled is followed by a probe and a release.
 				defer keepBusy(t, fleet[0].rule, c.workers, 73*time.Millisecond)()
 				for trial := range 10 {
 					time.Sleep(time.Second + time.Duration(trial)*7*time.Millisecond)
@@ -259,4 +260,36 @@ func TestAPauseHoldsInEveryOutageMode(t *testing.T) {
 			})
 		}
 	}
+}
+
+func TestWaitersFollowAResumeElsewhere(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		fleet := instances(2, ratelimit.Config{}, perMinute(10))
+		require.NoError(t, fleet[0].rule.Pause(t.Context(), alice, time.Hour))
+		time.AfterFunc(1500*time.Millisecond, func() { assert.NoError(t, fleet[0].rule.Resume(t.Context(), alice)) })
+		d, err := fleet[1].rule.Wait(t.Context(), alice, 1)
+		require.NoError(t, err)
+		assert.Equal(t, 2*time.Second, d.Waited)
+	})
+}
+
+func TestLowPriorityLeavesPlacesToWaitIn(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		rule := instances(1, ratelimit.Config{MaxWaiters: 20}, perMinute(10))[0].rule
+		take(t, rule, 10)
+		var wg sync.WaitGroup
+		var admitted atomic.Int64
+		for range 20 {
+			wg.Go(func() {
+				if _, err := rule.Reserve(0.5).Wait(t.Context(), alice, 1); err == nil {
+					admitted.Add(1)
+				}
+			})
+		}
+		time.Sleep(time.Second)
+		_, err := rule.Wait(t.Context(), alice, 1)
+		require.NoError(t, err)
+		wg.Wait()
+		assert.EqualValues(t, 10, admitted.Load())
+	})
 }

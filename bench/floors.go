@@ -33,9 +33,9 @@ func setHeaders(h http.Header, values []string) {
 var storeOnly = contestant{"(allocation and store only)", func(_ *redis.Client, rule string, j job) (http.Handler, func()) {
 	type visit struct {
 		context.Context
-		request  http.Request
-		values   [3]string
-		decision [46]*int
+		request http.Request
+		values  [3]string
+		_       [46]*int // the decision
 	}
 	s, limits := memstore.New(), []store.Limit{{Count: int64(j.count), Window: j.window}}
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -30,6 +30,10 @@ func (a *answer) lacksPermit() bool {
 	return slices.ContainsFunc(a.members, func(m call.Member) bool { return m.LacksPermit() })
 }
 
+func (a *answer) isPaused() bool {
+	return slices.ContainsFunc(a.members, func(m call.Member) bool { return m.Standing().Pause > 0 })
+}
+
 // isFull reports whether one member's key had no permit left.
 func (a *answer) isFull(member int) bool {
 	return slices.ContainsFunc(a.members[member].Usage, func(u store.Usage) bool { return u.InFlight && u.Used >= u.Capacity })

@@ -163,7 +163,9 @@ func (l *Layer) leave(w *waiter, a *answer) {
 // admit counts w as waiting, unless there are too many or it cannot be served in time.
 func (l *Layer) admit(w *waiter) bool {
 	q := w.queue
-	if l.waiting >= l.MaxWaiters || q.waiting >= l.MaxWaitersPerKey {
+	// A reserve keeps room among the waiters too, or low priority could take all their places.
+	reserved := int(float64(l.MaxWaiters) * float64(percent(w.reserve())) / 100)
+	if l.waiting >= l.MaxWaiters-reserved || q.waiting >= l.MaxWaitersPerKey {
 		return false
 	}
 	for i, d := range w.demands {
@@ -252,6 +254,9 @@ func (q *queue) readyAt(w *waiter) (ready time.Time, tooLate bool) {
 		ready = q.last.at.Add(maxSleep)
 	}
 	latest := q.last.at.Add(maxSleep)
+	if q.last.isPaused() { // Another instance may end the pause, and newcomers are refused by this answer.
+		latest = q.last.at.Add(lastPoll)
+	}
 	if due, ok := w.claimsDue(q.last.lacksPermit()); ok {
 		latest = due
 	}
