@@ -1,4 +1,4 @@
-MODULES := . internal/sqltest $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) _examples bench stress
+MODULES := . internal/sqltest $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit _examples bench stress
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
@@ -25,7 +25,7 @@ test-slow:
 lint: $(LINT) $(APIDIFF)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	@for m in $(MODULES); do \
-		(cd $$m && go mod tidy -diff && go vet ./... && $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
+		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && go vet ./... && $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
 	done
 	@.ci/compatible $(APIDIFF) $(RELEASES)
 

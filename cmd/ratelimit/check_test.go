@@ -1,0 +1,86 @@
+package main
+
+import (
+	"os"
+	"os/exec"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+func TestCheckNamesTheLineAndTheCause(t *testing.T) {
+	const upstream = "upstream: http://127.0.0.1:9000\n"
+	for text, cause := range map[string]string{
+		"upstraem: http://a\nrules: {}":                                                                                 `line 1.*did you mean "upstream"`,
+		upstream + "rules:\n  api:\n    limits: 5/fortnight":                                                            `line 4.*fortnight`,
+		upstream + "rules:\n  api: {limits: 5/m, match: [/api/*]}":                                                      `line 3.*end it with "/"`,
+		upstream + "rules:\n  api: {limits: 5/m, key: acount}":                                                          `line 3.*did you mean "account"`,
+		upstream + "rules:\n  api: {limits: 5/m, key: account}":                                                         `line 3.*no "accounts"`,
+		upstream + "rules:\n  api: {limits: 5/m, delay: 5}":                                                             `line 3.*with its unit`,
+		upstream + "rules: {a: 5/m}\nrules: {b: 5/m}":                                                                   `line 3`,
+		upstream + "store: ftp://u:hunter2@a\nrules: {}":                                                                `line 2.*redis://`,
+		upstream + "store: ${NOT_SET_ANYWHERE}\nrules: {}":                                                              `line 2.*NOT_SET_ANYWHERE is not set`,
+		upstream + "trusted_proxies: [0.0.0.0/0]\nrules: {}":                                                            `line 2.*every client`,
+		upstream + "accounts: [{keys: missing.yaml}]\nrules: {}":                                                        `line 2.*missing.yaml`,
+		upstream + "accounts: [{jwt: {jwks: 'http://a'}}]\nrules: {}":                                                   `line 2.*issuer`,
+		upstream + "forward_auth: nginx\nrules: {}":                                                                     `line 2.*not both`,
+		"forward_auth: nginx\nrules:\n  a: 5 in flight":                                                                 `line 3.*never sees a response`,
+		"forward_auth: caddy\nrules:\n  a: {limits: 5/m, count_if: [401]}":                                              `line 3.*never sees a response`,
+		upstream + "accounts: [{keys: keys.yaml}]\nrules:\n  a: {key: account, default: x, tiers: {x: 1/m, vipp: 2/m}}": `keys.yaml: line 2.*did you mean "vipp"`,
+		strings.Repeat("#\n", 1<<20):                                                                                    `1 M`,
+	} {
+		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
+		assert.False(t, ok, "%.200s", text)
+		assert.Regexp(t, `ratelimit\.yaml: .*`+cause, stderr)
+		assert.NotContains(t, stderr, "hunter2")
+	}
+}
+
+func TestWrongFlags(t *testing.T) {
+	for args, cause := range map[string]string{
+		"serve":                                    "want --limit",
+		"serve --limit 5/m":                        "--upstream",
+		"serve --limit 5 --upstream http://a":      "--limit:",
+		"serve --limit 5/m --upstream a:9000":      "--upstream: want a URL",
+		"serve --limit 5/m --forward-auth haproxy": "unknown proxy",
+	} {
+		_, stderr, ok := run(t, strings.Fields(args)...)
+		assert.False(t, ok, args)
+		assert.Contains(t, stderr, cause, args)
+	}
+	for args, output := range map[string]string{"--version": "ratelimit version", "serve --help": "--limit 50/m", "completion bash": "ratelimit"} {
+		stdout, _, ok := run(t, strings.Fields(args)...)
+		assert.True(t, ok, args)
+		assert.Contains(t, stdout, output, args)
+	}
+}
+
+// manualFiles returns the configurations that the manual shows.
+func manualFiles(t *testing.T) (files []string) {
+	manual, err := os.ReadFile("../../docs/command.md")
+	require.NoError(t, err)
+	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
+		files = append(files, block[1])
+	}
+	require.NotEmpty(t, files)
+	return files
+}
+
+func TestTheManualsFilesPassCheck(t *testing.T) {
+	t.Setenv("ADMIN_PASSWORD", "a")
+	t.Setenv("JOB_TOKEN", "b")
+	for _, text := range manualFiles(t) {
+		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
+		assert.True(t, ok, stderr)
+	}
+}
+
+func TestTheCommandUsesOnlyTheExportedAPI(t *testing.T) {
+	imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", "./...").Output()
+	require.NoError(t, err)
+	assert.Contains(t, string(imports), "ratelimit/ratelimit/redisstore")
+	assert.NotContains(t, string(imports), "ratelimit/ratelimit/internal")
+}

@@ -1,0 +1,138 @@
+// Package config reads ratelimit.yaml and its files of keys, and the flags that stand for them.
+package config
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"path/filepath"
+	"strings"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
+	"github.com/ratelimit/ratelimit/configfile"
+)
+
+const maxMegabytes = 1
+
+// Config is all that a file or the flags say.
+type Config struct {
+	Server Server // which takes a restart to change
+
+	Accounts   []accounts.Source
+	FailedAuth ratelimit.Policy
+	Rules      []Rule
+}
+
+// DefaultFailedAuth is how many wrong credentials an address may send.
+var DefaultFailedAuth = ratelimit.PerMinute(20)
+
+// A reader reads one version of a file.
+type reader struct {
+	files   *configfile.Follower
+	dir     string             // that relative paths start from
+	limiter *ratelimit.Limiter // only for checking
+	config  Config
+}
+
+// Load reads the file at path. Its error has the file, the line and the cause.
+func Load(files *configfile.Follower, path string) (*Config, error) {
+	r := &reader{files: files, dir: filepath.Dir(path), limiter: ratelimit.New(ratelimit.Config{})}
+	root, err := files.Open(path, maxMegabytes)
+	if err == nil {
+		err = r.read(root)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return &r.config, nil
+}
+
+func (r *reader) read(root configfile.Node) error {
+	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,
+		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "trusted_proxies", "tls", "admin", "accounts", "failed_auth", "rules")
+	if err != nil {
+		return err
+	}
+	c := &r.config
+	c.Server = r.readServer(f)
+	c.FailedAuth = value(f, "failed_auth", readFailedAuth, ratelimit.Allow(DefaultFailedAuth))
+	// The rules need to know whether there are accounts, and the files of keys which tiers there are.
+	f.require("rules", `as in "rules: {api: 50/m}"`)
+	c.Rules = value(f, "rules", func(n configfile.Node) ([]Rule, error) { return r.readRules(n, f.has("accounts")) }, nil)
+	c.Accounts = list(f, "accounts", r.readSource)
+	return f.err
+}
+
+func readFailedAuth(n configfile.Node) (ratelimit.Policy, error) {
+	const want = `a rate of wrong credentials for each address, as in "20/m", or "unlimited"`
+	text, err := readText(n, want)
+	if err != nil {
+		return ratelimit.Policy{}, err
+	}
+	p, err := ratelimit.ParsePolicy(text)
+	if err == nil && hasLimitInFlight(p) {
+		return p, n.IsNot(want)
+	}
+	return p, n.Wrap(err)
+}
+
+func hasLimitInFlight(p ratelimit.Policy) bool { return strings.Contains(p.String(), "in flight") }
+
+// path returns a path from the file as one from the working directory.
+func (r *reader) path(n configfile.Node) (string, error) {
+	path, err := readText(n, "the path of a file")
+	if err != nil || filepath.IsAbs(path) {
+		return path, err
+	}
+	return filepath.Join(r.dir, path), nil
+}
+
+// Flags are those of the serve command. What is empty has not been given.
+type Flags struct {
+	Listen, Upstream, ForwardAuth, Store string
+	TrustedProxies, Limits               []string
+}
+
+// DefaultRule is the name of the rule that the flags describe.
+const DefaultRule = "default"
+
+// Apply returns c, which may be nil, with the flags in place of its fields. It checks that the result can be served.
+func (f Flags) Apply(c *Config) (*Config, error) {
+	if c == nil {
+		policy, err := ratelimit.ParsePolicy(strings.Join(f.Limits, "; "))
+		if err != nil {
+			return nil, fmt.Errorf("--limit: %s", strings.TrimPrefix(err.Error(), "ratelimit: "))
+		}
+		c = &Config{Server: defaultServer, FailedAuth: ratelimit.Allow(DefaultFailedAuth), Rules: []Rule{ByAddress(DefaultRule, policy)}}
+	}
+	s := &c.Server
+	if f.Upstream != "" || f.ForwardAuth != "" {
+		s.Upstream, s.ForwardAuth = f.Upstream, f.ForwardAuth
+	}
+	if s.Listen, s.Store = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store); f.TrustedProxies != nil {
+		s.TrustedProxies = f.TrustedProxies
+	}
+	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, checkStore)}
+	for _, network := range f.TrustedProxies {
+		errs = append(errs, inFlag("trusted-proxies", cmp.Or(network, " "), checkTrusted))
+	}
+	for _, rule := range c.Rules {
+		if s.ForwardAuth != "" && rule.needsResponse != nil {
+			errs = append(errs, rule.needsResponse)
+		}
+	}
+	return c, cmp.Or(cmp.Or(errs...), s.CheckMode())
+}
+
+func inFlag(name, value string, check func(string) error) error {
+	if value == "" {
+		return nil
+	}
+	if err := check(value); err != nil {
+		return fmt.Errorf("--%s: %w", name, err)
+	}
+	return nil
+}
+
+var errNoResponse = errors.New("under forward_auth the limiter never sees a response or the end of a request, so this cannot work; use upstream")

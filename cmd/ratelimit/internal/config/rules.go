@@ -1,0 +1,271 @@
+package config
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
+	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/limitsfile"
+)
+
+// MaxRules bounds the work of matching a request.
+const MaxRules = 256
+
+// The parts that a rule's key can have. Any other is the name of a header, in lower case, after KeyHeader.
+const (
+	KeyIP       = "ip"
+	KeyAccount  = "account"
+	KeyEveryone = "everyone"
+	KeyHeader   = "header:"
+)
+
+// A Rule says who is limited, where, and how much.
+type Rule struct {
+	Name string
+
+	// Policies is a [ratelimit.Tiers] if the rule has tiers, and whoever uses it has to set its Of.
+	Policies ratelimit.PolicySource
+
+	Key        []string
+	Everywhere bool
+	Match      []routes.Pattern
+	Skip       []Skip
+
+	Cost    int
+	Delay   time.Duration
+	Reserve float64
+	Outage  ratelimit.OutageMode
+	CountIf []Statuses // none if every response counts
+	Settle  string     // the header of the response that has the real cost
+
+	notifies      bool
+	needsResponse error // says where in the file, if the rule cannot work under forward_auth
+}
+
+// A Skip is a route, or else a network.
+type Skip struct {
+	Route   routes.Pattern
+	Network string
+}
+
+// Statuses are those from one to another.
+type Statuses struct{ From, To int }
+
+// ByAddress returns a rule that limits all requests by their address.
+func ByAddress(name string, policy ratelimit.Policy) Rule {
+	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy)}
+	if hasLimitInFlight(policy) {
+		r.needsResponse = fmt.Errorf("a limit in flight: %w", errNoResponse)
+	}
+	return r
+}
+
+// Tiers returns the names of the tiers of all rules.
+func (c *Config) Tiers() (names []string) {
+	for _, rule := range c.Rules {
+		if tiers, ok := rule.Policies.(ratelimit.Tiers); ok {
+			names = slices.AppendSeq(names, maps.Keys(tiers.Policies))
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func (r *reader) readRules(n configfile.Node, hasAccounts bool) (rules []Rule, _ error) {
+	fields, err := n.Fields(`rules by name, as in "api: {limits: 50/m}"`, nil)
+	if err != nil {
+		return nil, err
+	}
+	if len(fields) > MaxRules {
+		return nil, fields[MaxRules].Key.Errorf("there are more than %d rules", MaxRules)
+	}
+	for _, f := range fields {
+		if f.Name == "failed-auth" {
+			return nil, f.Key.Errorf(`this name is taken; to limit wrong credentials, write "failed_auth: 20/m" at the top level`)
+		}
+		if _, err := r.limiter.ReplaceRule(f.Name, ratelimit.ByIP(), ratelimit.Unlimited()); err != nil {
+			return nil, f.Key.Wrap(err)
+		}
+		rule, err := r.readRule(f.Value, hasAccounts)
+		if err == nil && r.config.Server.ForwardAuth != "" {
+			err = rule.needsResponse
+		}
+		if err != nil {
+			return nil, err
+		}
+		rule.Name = f.Name
+		rules = append(rules, rule)
+	}
+	return rules, nil
+}
+
+var ruleFields = append(limitsfile.Fields(), "match", "key", "skip", "cost", "settle", "count_if", "delay", "reserve", "outage")
+
+func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err error) {
+	f := &record{node: n, fields: map[string]configfile.Node{"limits": n}}
+	if n.IsMapping() {
+		if f, err = recordOf(n, "a rule's fields", ruleFields...); err != nil {
+			return rule, err
+		}
+	}
+	if match, ok := f.fields["match"]; ok && match.IsNull() {
+		return rule, match.IsNot(`patterns, as in [/api/]; for every request leave it out, and for none write []`)
+	}
+	rule = Rule{
+		Key:        list(f, "key", func(n configfile.Node) (string, error) { return readKeyPart(n, hasAccounts) }),
+		Everywhere: !f.has("match"), Match: list(f, "match", readPattern), Skip: list(f, "skip", readSkip),
+		Cost: value(f, "cost", readCount, 1), Settle: value(f, "settle", readHeader, ""), CountIf: list(f, "count_if", readStatuses),
+		Delay: value(f, "delay", readDuration, 0), Reserve: value(f, "reserve", readReserve, 0), Outage: value(f, "outage", readOutage, ratelimit.OutageMode{}),
+	}
+	if rule.Key == nil {
+		rule.Key = []string{KeyIP}
+	}
+	if f.has("tiers") && !hasAccounts {
+		f.fail(f.fields["tiers"].Errorf(`a caller's tier comes from their account, so add "accounts"`))
+	} else if f.has("tiers") && !slices.Contains(rule.Key, KeyAccount) {
+		f.fail(f.fields["tiers"].Errorf(`a tier belongs to an account, so add "key: account"`))
+	}
+	if f.err != nil {
+		return rule, f.err
+	}
+
+	for _, name := range []string{"count_if", "settle"} {
+		if f.has(name) {
+			rule.needsResponse = f.fields[name].Wrap(errNoResponse)
+		}
+	}
+	for _, name := range []string{"limits", "tiers", "overrides", "shadow"} {
+		if f.has(name) {
+			rule.noteLimits(f.fields[name])
+		}
+	}
+	defaultTier := func(context.Context, ratelimit.Key) (string, error) { return "", nil }
+	rule.Policies, err = limitsfile.ReadPolicies(r.limiter, n, f.fields, defaultTier)
+	return rule, err
+}
+
+// noteLimits looks for limits in flight and thresholds, in or below n.
+func (r *Rule) noteLimits(n configfile.Node) {
+	items := n.Items()
+	if fields, err := n.Fields("", nil); err == nil {
+		items = nil
+		for _, f := range fields {
+			items = append(items, f.Value.Items()...)
+		}
+	}
+	for _, item := range items {
+		p, _ := ratelimit.ParsePolicy(item.String()) // A mistake is reported where the policies are read.
+		if r.notifies = r.notifies || hasThreshold(p); hasLimitInFlight(p) {
+			r.needsResponse = cmp.Or(r.needsResponse, item.Errorf("a limit in flight: %v", errNoResponse))
+		}
+	}
+}
+
+func hasThreshold(p ratelimit.Policy) bool { return strings.Contains(p.String(), " notify ") }
+
+// Notifies reports whether any rule has a threshold.
+func (c *Config) Notifies() bool {
+	return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.notifies })
+}
+
+func readKeyPart(n configfile.Node, hasAccounts bool) (string, error) {
+	const want = "ip, account, everyone or header:NAME, or a list of those to join"
+	part, err := readText(n, want)
+	if fields, notMapping := n.Fields(want, []string{"header"}); notMapping == nil && len(fields) == 1 && fields[0].Name == "header" {
+		part, err = KeyHeader+fields[0].Value.String(), nil // as YAML reads "header: NAME"
+	}
+	part = strings.ToLower(part)
+	switch name, isHeader := strings.CutPrefix(part, KeyHeader); {
+	case err != nil:
+		return "", err
+	case isHeader && slices.Contains([]string{"authorization", "x-api-key", "cookie"}, name):
+		return "", n.Errorf(`anyone could make up a new %s for each request, and keys appear in logs; verify it under "accounts", and write "key: account"`, name)
+	case isHeader:
+		return part, n.Wrap(checkHeader(name))
+	case part == KeyAccount && !hasAccounts:
+		return "", n.Errorf(`there are no "accounts" to say who a credential belongs to`)
+	case part != KeyIP && part != KeyAccount && part != KeyEveryone:
+		return "", unknown(n, "key", []string{KeyIP, KeyAccount, KeyEveryone, KeyHeader + "NAME"})
+	}
+	return part, nil
+}
+
+func readPattern(n configfile.Node) (routes.Pattern, error) {
+	text, err := readText(n, `a pattern, as in "/api/" or "POST /login"`)
+	if err != nil {
+		return routes.Pattern{}, err
+	}
+	pattern, err := routes.Compile(text)
+	return pattern, n.Wrap(err)
+}
+
+var looksLikeAddress = regexp.MustCompile(`^(?:[\d.]+|[\da-fA-F]*:[\da-fA-F:.]*)(?:/\d*)?$`)
+
+func readSkip(n configfile.Node) (Skip, error) {
+	text, err := readText(n, "a pattern, an address or a network")
+	if err != nil || !looksLikeAddress.MatchString(text) {
+		route, err := readPattern(n)
+		return Skip{Route: route}, err
+	}
+	network, err := ParseNetwork(text)
+	return Skip{Network: network.String()}, n.Wrap(err)
+}
+
+var statusPattern = regexp.MustCompile(`^([2-5])(\d\d|xx|XX)$`)
+
+func readStatuses(n configfile.Node) (Statuses, error) {
+	m := statusPattern.FindStringSubmatch(n.String())
+	if m == nil {
+		return Statuses{}, n.IsNot("statuses, as in [401, 403] or [2xx]")
+	}
+	if status, err := strconv.Atoi(m[0]); err == nil {
+		return Statuses{status, status}, nil
+	}
+	first := 100 * int(m[1][0]-'0')
+	return Statuses{first, first + 99}, nil
+}
+
+func readReserve(n configfile.Node) (float64, error) {
+	number, isPercent := strings.CutSuffix(n.String(), "%")
+	share, err := strconv.ParseFloat(strings.TrimSpace(number), 64)
+	if isPercent {
+		share /= 100
+	}
+	if valid := err == nil && share >= 0 && share < 1; !valid {
+		return 0, n.IsNot("a share from 0 to below 1, as in 0.2 or 20%")
+	}
+	return share, nil
+}
+
+func readOutage(n configfile.Node) (ratelimit.OutageMode, error) {
+	const want = `"local", "local 3" to divide the limits among three instances, "allow", "refuse", or "per_ip 10/s"`
+	text, err := readText(n, want)
+	if err != nil {
+		return ratelimit.OutageMode{}, err
+	}
+	mode, argument, _ := strings.Cut(text, " ")
+	instances, _ := strconv.Atoi(cmp.Or(strings.TrimSpace(argument), "1"))
+	limit, notLimit := ratelimit.ParseLimit(argument)
+	switch mode = strings.ToLower(mode); {
+	case mode == "local" && instances >= 1:
+		return ratelimit.OutageLocal(instances), nil
+	case mode == "allow" && argument == "":
+		return ratelimit.OutageAllow(), nil
+	case mode == "refuse" && argument == "":
+		return ratelimit.OutageRefuse(), nil
+	case mode == "per_ip" && notLimit == nil && !notARate.MatchString(limit.String()):
+		return ratelimit.OutagePerIP(limit), nil
+	}
+	return ratelimit.OutageMode{}, n.IsNot(want)
+}
+
+var notARate = regexp.MustCompile(`in flight| soft| notify`)

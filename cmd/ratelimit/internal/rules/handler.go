@@ -1,0 +1,111 @@
+package rules
+
+import (
+	"context"
+	"log/slog"
+	"maps"
+	"net/http"
+	"slices"
+	"strconv"
+	"sync"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
+	"github.com/ratelimit/ratelimit/store"
+)
+
+// maxChains bounds the combinations of rules whose middleware is kept.
+const maxChains = 4096
+
+// A ruleBits has a bit for each rule that applies to a request.
+type ruleBits [config.MaxRules / 64]uint64
+
+type handler struct {
+	*Set
+	next http.Handler
+
+	chains sync.Map // an http.Handler for each ruleBits
+	kept   atomic.Int32
+}
+
+// Handler returns middleware that finds a request's account, and makes one decision of all the rules that match it.
+func (s *Set) Handler(next http.Handler) http.Handler { return &handler{Set: s, next: next} }
+
+func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if h.accounts.HasCredential(r) {
+		refusal := http.Header{}
+		v, _ := h.limiter.CheckAccount(h.accounts.KeySource(), refusal, r.WithContext(accounts.Track(r.Context())))
+		defer v.Done()
+		// A credential that cannot be verified now leaves the caller anonymous, and the application decides about them.
+		if d, refused := v.Refusal(); refused && d.Reason != ratelimit.ReasonUnavailable {
+			maps.Copy(w.Header(), refusal)
+			v.Refuse(w)
+			return
+		}
+		r = v.Request()
+	}
+	h.chain(h.matching(r)).ServeHTTP(w, r)
+}
+
+func (h *handler) matching(r *http.Request) (bits ruleBits) {
+	var readings routes.Readings
+	if h.byRoute {
+		readings = routes.Read(r)
+	}
+	for i, rule := range h.rules {
+		if (rule.Everywhere || readings.AnyMatches(rule.Match)) && (rule.skipRoutes == nil || !readings.AllMatch(rule.skipRoutes)) {
+			bits[i/64] |= 1 << (i % 64)
+		}
+	}
+	return bits
+}
+
+func (h *handler) chain(bits ruleBits) http.Handler {
+	if known, ok := h.chains.Load(bits); ok {
+		return known.(http.Handler)
+	}
+	var all []*ratelimit.Rule
+	var settling []*Rule
+	for i, rule := range h.rules {
+		if bits[i/64]&(1<<(i%64)) == 0 {
+			continue
+		}
+		if all = append(all, rule.forRequests); rule.Settle != "" {
+			settling = append(settling, rule)
+		}
+	}
+
+	chain := h.next
+	if settling != nil {
+		chain = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			h.next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), settlingKey{}, settling)))
+		})
+	}
+	// One step of the store has room for only so many. The rest are nested, so a refusal still refunds those before it.
+	for _, group := range slices.Backward(slices.Collect(slices.Chunk(all, store.MaxMembers))) {
+		chain = ratelimit.All(group...).Handler(chain)
+	}
+	if h.kept.Load() < maxChains {
+		h.kept.Add(1)
+		h.chains.Store(bits, chain)
+	}
+	return chain
+}
+
+type settlingKey struct{}
+
+// Settle replaces the costs of the request with this context by those that the response's headers state.
+func Settle(ctx context.Context, response http.Header) {
+	settling, _ := ctx.Value(settlingKey{}).([]*Rule)
+	for _, rule := range settling {
+		text := response.Get(rule.Settle)
+		if cost, err := strconv.Atoi(text); err == nil && cost >= 0 {
+			_ = rule.forRequests.Decision(ctx).Settle(ctx, cost) // The limiter logs a store that fails.
+		} else if text != "" && !rule.warned.Swap(true) {
+			slog.Warn("a response's cost is no whole number, so the estimate stands", "rule", rule.Name, "header", rule.Settle)
+		}
+	}
+}

@@ -1,0 +1,154 @@
+// Package rules puts a configuration's rules on a limiter, and decides requests by them.
+package rules
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
+)
+
+// A Set is the rules of one version of the configuration.
+type Set struct {
+	limiter  *ratelimit.Limiter
+	accounts *accounts.Directory
+	rules    []*Rule
+	tiers    []string // of all rules
+	byRoute  bool     // some rule depends on a request's path
+}
+
+// A Rule is a configured rule and its variant on the limiter.
+type Rule struct {
+	config.Rule
+
+	// Direct is for calls without HTTP. The other has the options for requests too.
+	Direct, forRequests *ratelimit.Rule
+
+	skipRoutes []routes.Pattern
+	warned     atomic.Bool // of a cost that cannot be read
+}
+
+// Apply makes c's rules those of the limiter, in place of those of old, which may be nil.
+// Usage, permits and waiting requests are kept. It fails only for a c that has not been checked.
+func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error) {
+	if old == nil {
+		old = new(Set)
+	}
+	s := &Set{limiter: limiter, accounts: accounts.New(c.Accounts, old.accounts), tiers: c.Tiers()}
+	for _, settings := range c.Rules {
+		r, err := s.newRule(settings)
+		if err != nil {
+			return nil, err
+		}
+		s.rules, s.byRoute = append(s.rules, r), s.byRoute || !r.Everywhere || r.skipRoutes != nil
+	}
+	errs := []error{limiter.FailedAuth().SetPolicy(c.FailedAuth)}
+	for _, r := range old.rules {
+		if s.Named(r.Name) == nil {
+			errs = append(errs, limiter.RemoveRule(r.Name))
+		}
+	}
+	return s, errors.Join(errs...)
+}
+
+func (s *Set) newRule(settings config.Rule) (*Rule, error) {
+	policies := settings.Policies
+	if tiers, ok := policies.(ratelimit.Tiers); ok {
+		tiers.Of = s.tierAmong(tiers.Policies)
+		policies = tiers
+	}
+	base, err := s.limiter.ReplaceRule(settings.Name, s.keySource(settings.Key), policies)
+	if err != nil {
+		return nil, err
+	}
+	r := &Rule{Rule: settings, Direct: base.OnOutage(settings.Outage).Reserve(settings.Reserve)}
+	r.forRequests = r.Direct.Cost(r.Cost)
+	if r.Delay > 0 {
+		r.forRequests = r.forRequests.Delay(r.Delay)
+	}
+	if r.CountIf != nil {
+		r.forRequests = r.forRequests.CountIf(func(status int) bool {
+			return slices.ContainsFunc(r.CountIf, func(s config.Statuses) bool { return s.From <= status && status <= s.To })
+		})
+	}
+	var networks []string
+	for _, skip := range r.Skip {
+		if skip.Network != "" {
+			networks = append(networks, skip.Network)
+		} else {
+			r.skipRoutes = append(r.skipRoutes, skip.Route)
+		}
+	}
+	if networks != nil {
+		r.forRequests = r.forRequests.SkipIPs(networks...)
+	}
+	return r, nil
+}
+
+func (s *Set) keySource(parts []string) ratelimit.KeySource {
+	var sources []ratelimit.KeySource
+	for _, part := range parts {
+		switch name := strings.TrimPrefix(part, config.KeyHeader); part {
+		case config.KeyIP:
+			sources = append(sources, ratelimit.ByIP())
+		case config.KeyAccount:
+			sources = append(sources, s.accounts.KeySource())
+		case config.KeyEveryone:
+			sources = append(sources, ratelimit.Everyone())
+		default:
+			header := http.CanonicalHeaderKey(name)
+			sources = append(sources, ratelimit.ByFunc(name, func(r *http.Request) string { return r.Header.Get(header) }))
+		}
+	}
+	if len(sources) == 1 {
+		return sources[0]
+	}
+	return ratelimit.Join(sources...)
+}
+
+var errTierUnknown = errors.New("the tier comes with a credential, and this instance has not seen one of this account lately")
+
+// tierAmong returns the look-up for a rule that has the given tiers.
+func (s *Set) tierAmong(own map[string]ratelimit.Policy) func(context.Context, ratelimit.Key) (string, error) {
+	return func(ctx context.Context, key ratelimit.Key) (string, error) {
+		caller, known := accounts.From(ctx), true
+		if key.Account() == "" {
+			return "", nil
+		} else if caller.Account != key.Account() { // as on the admin page
+			caller.Tier, known = s.accounts.TierOf(key.Account())
+		}
+		switch _, hasIt := own[caller.Tier]; {
+		case !known:
+			return "", errTierUnknown
+		case !hasIt && slices.Contains(s.tiers, caller.Tier): // Only other rules tell that tier apart.
+			return "", nil
+		}
+		return caller.Tier, nil
+	}
+}
+
+// Named returns the rule of that name, or nil.
+func (s *Set) Named(name string) *Rule {
+	if i := slices.IndexFunc(s.rules, func(r *Rule) bool { return r.Name == name }); i >= 0 {
+		return s.rules[i]
+	}
+	return nil
+}
+
+// WithTier returns a context for a call without a credential. With no tier, the account has the one that is known of it, or the default.
+func (s *Set) WithTier(ctx context.Context, account, tier string) (context.Context, error) {
+	if tier == "" {
+		tier, _ = s.accounts.TierOf(account)
+	} else if !slices.Contains(s.tiers, tier) {
+		return ctx, fmt.Errorf("unknown tier %.64q; want one of %.64q", tier, s.tiers)
+	}
+	return accounts.As(ctx, accounts.Caller{Account: account, Tier: tier}), nil
+}

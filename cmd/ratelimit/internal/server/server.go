@@ -1,0 +1,186 @@
+// Package server runs the listeners, follows the configuration, and drains when it is told to stop.
+package server
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/control"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/gateway"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
+	"github.com/ratelimit/ratelimit/configfile"
+)
+
+// Together these stay under the 30 s after which Kubernetes kills a pod.
+const (
+	drainTimeout = 20 * time.Second
+	flushTimeout = 5 * time.Second
+)
+
+// A Source is where the configuration comes from.
+type Source struct {
+	Path   string // empty if there are only flags
+	Flags  config.Flags
+	Reload <-chan os.Signal
+}
+
+type server struct {
+	Source
+	files    configfile.Follower
+	settings config.Server // as at the start
+
+	limiter  *ratelimit.Limiter
+	admitted http.Handler
+	log      eventLog
+	current  atomic.Pointer[version]
+}
+
+// A version is the rules in force, and their middleware.
+type version struct {
+	rules   *rules.Set
+	handler http.Handler
+}
+
+// Run serves until ctx ends, and then until the requests under way have.
+func Run(ctx context.Context, source Source) error {
+	s := &server{Source: source}
+	c, err := s.load()
+	if err != nil {
+		return err
+	}
+	s.settings = c.Server
+	open, _ := stores.Parse(s.settings.Store) // It has been checked.
+	store, err := open(ctx)
+	if err != nil {
+		return err
+	}
+	handler := s.build(store)
+	if err := s.apply(c); err != nil {
+		return err
+	}
+
+	failed := make(chan error, 2)
+	public, err := listen(s.settings.Listen, s.settings.TLS, handler, s.settings.Upstream != "")
+	if err != nil {
+		return err
+	}
+	if admin := s.settings.Admin; admin.Listen != "" {
+		private, err := listen(admin.Listen, s.settings.TLS, control.New(control.Config{
+			Admin: admin, Limiter: s.limiter, Index: store.Index,
+			Rules: func() *rules.Set { return s.current.Load().rules }, Draining: func() bool { return ctx.Err() != nil },
+		}), false)
+		if err != nil {
+			return err
+		}
+		go private.serve(failed)
+		defer private.close()
+		slog.Info("the admin listener is up", "address", private.Addr().String())
+	}
+	go public.serve(failed)
+	slog.Info("listening", "address", public.Addr().String(), "rules", len(c.Rules))
+	go s.limiter.ProbeNodes(ctx) // so that a store which is down is logged now, and not at the first request
+
+	defer s.stop(public)
+	return s.follow(ctx, failed)
+}
+
+// build makes the limiter, and returns the handler of the public listener.
+func (s *server) build(store stores.Store) http.Handler {
+	c := ratelimit.Config{
+		Store: store.Store, Timeout: store.Timeout, TrustedProxies: s.settings.TrustedProxies,
+		FailedAuth: config.DefaultFailedAuth, FailedAuthOnce: true,
+	}
+	if strings.EqualFold(s.settings.ForwardAuth, "nginx") {
+		c.OnRefused = gateway.RefuseForNginx
+	}
+	s.limiter = ratelimit.New(c)
+	limited := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.current.Load().handler.ServeHTTP(w, r) })
+	if s.settings.ForwardAuth != "" {
+		s.admitted = http.HandlerFunc(gateway.Admit)
+		return gateway.ForwardAuth(s.settings.ForwardAuth, limited)
+	}
+	s.admitted = gateway.NewProxy(&s.settings)
+	return limited
+}
+
+func (s *server) load() (c *config.Config, err error) {
+	if s.Path != "" {
+		if c, err = config.Load(&s.files, s.Path); err != nil {
+			return nil, err
+		}
+	}
+	return s.Flags.Apply(c)
+}
+
+// apply puts c's rules in force. A request that has begun goes on with the handler that it has.
+func (s *server) apply(c *config.Config) error {
+	var old *rules.Set
+	if v := s.current.Load(); v != nil {
+		old = v.rules
+	}
+	set, err := rules.Apply(s.limiter, c, old)
+	if err == nil {
+		s.current.Store(&version{set, set.Handler(s.admitted)})
+		s.log.watch(s.limiter, c)
+	}
+	return err
+}
+
+// follow reloads the configuration as it changes, until ctx ends or a listener fails.
+func (s *server) follow(ctx context.Context, failed <-chan error) error {
+	for {
+		select {
+		case <-ctx.Done():
+			return nil
+		case err := <-failed:
+			return err
+		case <-s.Reload:
+			s.files = configfile.Follower{}
+			s.reload()
+		case <-time.After(configfile.PollEvery):
+			if s.files.Poll() {
+				s.reload()
+			}
+		}
+	}
+}
+
+func (s *server) reload() {
+	c, err := s.load()
+	if err == nil && (c.Server.ForwardAuth == "") != (s.settings.ForwardAuth == "") { // The rules may not work in the mode that is running.
+		err = errors.New(`to change between "upstream" and "forward_auth" needs a restart`)
+	}
+	if err == nil {
+		err = s.apply(c)
+	}
+	if err != nil {
+		slog.Error("the configuration was refused, and the old one stays in force", "error", err)
+		return
+	}
+	if fields := s.settings.Differences(&c.Server); fields != nil {
+		slog.Warn("these fields have changed, and need a restart", "fields", strings.Join(fields, ", "))
+	}
+	slog.Info("reloaded", "rules", len(c.Rules))
+}
+
+func (s *server) stop(public *listener) {
+	slog.Info("draining")
+	if cut := public.drain(drainTimeout); cut > 0 {
+		slog.Warn("requests were still under way, and have been cut off", "requests", cut)
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
+	defer cancel()
+	if err := s.limiter.Flush(ctx); err != nil {
+		slog.Warn("usage is lost, as the store is down", "error", err)
+	}
+	slog.Info("stopped")
+}

@@ -1,0 +1,39 @@
+// Command ratelimit puts the limiter in front of an application in any language, as a
+// reverse proxy or as a forward-auth service for nginx, Caddy or Traefik.
+// The project's docs/command.md is its manual.
+package main
+
+import (
+	"fmt"
+	"os"
+	"runtime/debug"
+	_ "time/tzdata" // for calendar limits in an image that has no zones
+
+	"github.com/spf13/cobra"
+)
+
+func main() {
+	root := &cobra.Command{
+		Use:   "ratelimit",
+		Short: "Rate limits, quotas and concurrency limits in front of any HTTP application",
+		Example: `  ratelimit serve --upstream http://127.0.0.1:9000 --limit 50/m
+  ratelimit serve --config ratelimit.yaml
+  ratelimit check ratelimit.yaml
+  ratelimit key acme --tier vip >> keys.yaml`,
+		Version:       version(),
+		SilenceUsage:  true,
+		SilenceErrors: true,
+	}
+	root.AddCommand(serveCommand(), checkCommand(), keyCommand())
+	if err := root.Execute(); err != nil {
+		fmt.Fprintln(os.Stderr, "ratelimit:", err)
+		os.Exit(1)
+	}
+}
+
+func version() string {
+	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
+		return info.Main.Version
+	}
+	return "(devel)"
+}
