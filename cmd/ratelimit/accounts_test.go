@@ -22,7 +22,7 @@ import (
 )
 
 func serveAccounts(t *testing.T, source string) *testserver.Process {
-	return serve(t, "-c", configFile(t, "upstream: %s\nfailed_auth: 8/h\naccounts: [%s]\nrules: {api: {key: account, limits: 100/h}}", app(t, showCaller), source))
+	return serve(t, "-c", configFile(t, "upstream: %s\nfailed_auth: 8/h\naccounts: [%s]\nrules: {api: {key: account, skip: [/public], limits: 100/h}}", app(t, showCaller), source))
 }
 
 func TestANewKeyWorks(t *testing.T) {
@@ -37,6 +37,9 @@ func TestANewKeyWorks(t *testing.T) {
 		assert.Equal(t, "caller=/", send(t, p.Addr, "GET /", fmt.Sprint("X-API-Key: guess", i)).body)
 	}
 	assert.Equal(t, http.StatusTooManyRequests, send(t, p.Addr, "GET /", "X-API-Key: one-more").status)
+	for _, header := range []string{"Authorization: Bearer a-session", "X-API-Key: " + key} {
+		assert.Equal(t, "caller=/", send(t, p.Addr, "GET /public", header).body, "it passes, and its guess is not answered")
+	}
 	assert.NotContains(t, p.Log(), "guess")
 }
 

@@ -30,6 +30,9 @@ func TestCheckNamesTheLineAndTheCause(t *testing.T) {
 		"forward_auth: nginx\nrules:\n  a: 5 in flight":                                                                 `line 3.*never sees a response`,
 		"forward_auth: caddy\nrules:\n  a: {limits: 5/m, count_if: [401]}":                                              `line 3.*never sees a response`,
 		upstream + "accounts: [{keys: keys.yaml}]\nrules:\n  a: {key: account, default: x, tiers: {x: 1/m, vipp: 2/m}}": `keys.yaml: line 2.*did you mean "vipp"`,
+		upstream + "admin: {listen: ':1', password: $SECRET}\nrules: {}":                                                `line 2.*with the braces`,
+		upstream + "admin: {listen: ':1', password:hunter2}\nrules: {}":                                                 `line 2.*a space after "password:"`,
+		upstream + "admin: {listen: ':1', password: *hunter2}\nrules: {}":                                               `needs quotes`,
 		strings.Repeat("#\n", 1<<20):                                                                                    `1 M`,
 	} {
 		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
@@ -41,11 +44,12 @@ func TestCheckNamesTheLineAndTheCause(t *testing.T) {
 
 func TestWrongFlags(t *testing.T) {
 	for args, cause := range map[string]string{
-		"serve":                                    "want --limit",
-		"serve --limit 5/m":                        "--upstream",
-		"serve --limit 5 --upstream http://a":      "--limit:",
-		"serve --limit 5/m --upstream a:9000":      "--upstream: want a URL",
-		"serve --limit 5/m --forward-auth haproxy": "unknown proxy",
+		"serve":                                              "want --limit",
+		"serve --limit 5/m":                                  "--upstream",
+		"serve --limit 5 --upstream http://a":                "--limit:",
+		"serve --limit 5/m --upstream a:9000":                "--upstream: want a URL",
+		"serve --limit 5/m --forward-auth haproxy":           "unknown proxy",
+		"serve --limit 5/m --upstream http://127.0.0.1:8080": "loop",
 	} {
 		_, stderr, ok := run(t, strings.Fields(args)...)
 		assert.False(t, ok, args)

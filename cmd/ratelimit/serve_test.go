@@ -70,6 +70,9 @@ func TestAnUpstreamThatFails(t *testing.T) {
 	assert.NotContains(t, dead.Log(), "hunter2")
 	assert.Equal(t, http.StatusRequestHeaderFieldsTooLarge, send(t, dead.Addr, "GET /", "X-Large: "+strings.Repeat("x", 80<<10)).status)
 
+	settling := serve(t, "-c", configFile(t, "upstream: http://%s\nrules: {api: {cost: 5, settle: X-Cost, limits: 10/h}}", testserver.FreeAddr(t)))
+	assert.Equal(t, map[int]int{502: 4}, tally(t, 4, settling.Addr, "GET /"), "an estimate is refunded")
+
 	silent := app(t, func(_ http.ResponseWriter, r *http.Request) { <-r.Context().Done() })
 	slow := serve(t, "-c", configFile(t, "upstream: %s\nupstream_timeout: 50ms\nrules: {api: 5/h}", silent))
 	assert.Equal(t, http.StatusGatewayTimeout, send(t, slow.Addr, "GET /").status)
@@ -122,7 +125,7 @@ func TestTheAdminListener(t *testing.T) {
 	assert.Regexp(t, `"allowed":false.*"retry_after":3[56]\d\d`, sendBody(t, admin, "POST /v1/take", `{"rule": "api", "key": "vera"}`, staff).body)
 	for body, status := range map[string]int{
 		`{"rule": "api"}`: 400, `{"rule": "api", "key": "a", "cost": 0}`: 400, `{"rule": "api", "key": "a", "kost": 1}`: 400,
-		`rule=api`: 400, `{"rule": "none", "key": "a"}`: 404, strings.Repeat(" ", 20<<10): 413,
+		`{"rule": "login", "key": "bob"}`: 400, `rule=api`: 400, `{"rule": "none", "key": "a"}`: 404, strings.Repeat(" ", 20<<10): 413,
 	} {
 		assert.Equal(t, status, sendBody(t, admin, "POST /v1/take", body, job).status, "%.60s", body)
 	}

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
@@ -43,10 +44,13 @@ func Load(files *configfile.Follower, path string) (*Config, error) {
 		err = r.read(root)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", path, err)
+		return nil, fmt.Errorf("%s: %s", path, unknownAnchor.ReplaceAllString(err.Error(), `a value that starts with "*" needs quotes, unless it names an anchor`))
 	}
 	return &r.config, nil
 }
+
+// unknownAnchor is what YAML says of a password that starts with "*", quoting the rest of it.
+var unknownAnchor = regexp.MustCompile(`unknown anchor '.*' referenced.*`)
 
 func (r *reader) read(root configfile.Node) error {
 	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,

@@ -39,6 +39,9 @@ func recordOf(n configfile.Node, want string, known ...string) (*record, error) 
 
 // unknown is the error for a name that is not among the known ones. It suggests one that is close.
 func unknown(n configfile.Node, kind string, known []string) error {
+	if field, _, found := strings.Cut(n.String(), ":"); found && kind == "field" { // What follows may be a password.
+		return n.Errorf("want a space after %.64q", field+":")
+	}
 	name := strings.ToLower(n.String()[:min(len(n.String()), 64)])
 	distance := func(other string) int { return levenshtein.ComputeDistance(name, other) }
 	if len(known) > 0 {
@@ -90,11 +93,14 @@ func list[T any](r *record, name string, read func(configfile.Node) (T, error)) 
 	return items
 }
 
-var variable = regexp.MustCompile(`\$\{(\w+)\}`)
+var variable, variableWithoutBraces = regexp.MustCompile(`\$\{(\w+)\}`), regexp.MustCompile(`^\$[A-Z_][A-Z\d_]*$`)
 
 // readText returns a single value, with each ${NAME} replaced from the environment.
 func readText(n configfile.Node, want string) (string, error) {
 	text, err := n.Text(want)
+	if variableWithoutBraces.MatchString(text) {
+		return "", n.Errorf(`to read the environment, write "${NAME}", with the braces and the quotes`)
+	}
 	text = variable.ReplaceAllStringFunc(text, func(reference string) string {
 		name := variable.FindStringSubmatch(reference)[1]
 		if os.Getenv(name) == "" {

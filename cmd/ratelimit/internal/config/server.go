@@ -48,6 +48,9 @@ func (s *Server) CheckMode() error {
 	if s.Upstream == "" && s.ForwardAuth == "" {
 		return errors.New(`say where requests go: "upstream" or --upstream for the application's URL, or "forward_auth" or --forward-auth behind a proxy`)
 	}
+	if u, err := url.Parse(s.Upstream); err == nil && u.Host == s.Listen {
+		return fmt.Errorf(`give "listen" or --listen another address than the upstream's, %s, or requests would go round in a loop`, s.Listen)
+	}
 	return nil
 }
 

@@ -104,6 +104,8 @@ func (c Config) keyFor(rule *rules.Rule, text string) (ratelimit.Key, error) {
 		return c.Limiter.IPKey(addr), nil
 	case notWhole == nil:
 		return whole, nil
+	case kind == config.KeyIP && len(rule.Key) == 1:
+		return whole, errors.New(`the rule limits addresses, so want one as the "key"`)
 	case len(rule.Key) > 1:
 		return whole, errors.New(`the rule joins several keys, so want the whole text of one, such as "joined:account=acme&ip=192.0.2.1"`)
 	case strings.HasPrefix(kind, config.KeyHeader):

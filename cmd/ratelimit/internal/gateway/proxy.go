@@ -1,7 +1,6 @@
 package gateway
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -114,12 +113,16 @@ func (p *proxy) failed(w http.ResponseWriter, r *http.Request, err error) {
 	if now := time.Now().Unix(); r.Context().Err() == nil && p.lastLogged.Swap(now) != now {
 		slog.Error("the upstream failed", "error", err)
 	}
-	dial, _ := errors.AsType[*net.OpError](err)
+	failure, isNetwork := errors.AsType[*net.OpError](err)
+	neverSent := isNetwork && failure.Op == "dial"
+	if neverSent {
+		rules.RefundEstimates(r.Context())
+	}
 	switch {
 	case r.Context().Err() != nil:
 		// A client that hangs up must not get its charge back as if the application had answered.
 		panic(http.ErrAbortHandler)
-	case (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)) && cmp.Or(dial, new(net.OpError)).Op != "dial":
+	case (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)) && !neverSent:
 		fail(w, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
 	default:
 		fail(w, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")

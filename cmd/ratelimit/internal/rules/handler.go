@@ -23,6 +23,8 @@ const maxChains = 4096
 // A ruleBits has a bit for each rule that applies to a request.
 type ruleBits [config.MaxRules / 64]uint64
 
+func (b ruleBits) has(i int) bool { return b[i/64]&(1<<(i%64)) != 0 }
+
 type handler struct {
 	*Set
 	next http.Handler
@@ -35,19 +37,31 @@ type handler struct {
 func (s *Set) Handler(next http.Handler) http.Handler { return &handler{Set: s, next: next} }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	bits := h.matching(r)
 	if h.accounts.HasCredential(r) {
 		refusal := http.Header{}
 		v, _ := h.limiter.CheckAccount(h.accounts.KeySource(), refusal, r.WithContext(accounts.Track(r.Context())))
 		defer v.Done()
-		// A credential that cannot be verified now leaves the caller anonymous, and the application decides about them.
-		if d, refused := v.Refusal(); refused && d.Reason != ratelimit.ReasonUnavailable {
+		// A credential that cannot be verified now leaves the caller anonymous, and the application decides about
+		// them. So does one from a throttled address, unless a rule needs the account: it may be the application's own.
+		if d, refused := v.Refusal(); !refused || d.Reason == ratelimit.ReasonUnavailable {
+			r = v.Request()
+		} else if h.needsAccount(bits) {
 			maps.Copy(w.Header(), refusal)
 			v.Refuse(w)
 			return
 		}
-		r = v.Request()
 	}
-	h.chain(h.matching(r)).ServeHTTP(w, r)
+	h.chain(bits).ServeHTTP(w, r)
+}
+
+func (h *handler) needsAccount(bits ruleBits) bool {
+	for i, rule := range h.rules {
+		if bits.has(i) && slices.Contains(rule.Key, config.KeyAccount) {
+			return true
+		}
+	}
+	return false
 }
 
 func (h *handler) matching(r *http.Request) (bits ruleBits) {
@@ -70,7 +84,7 @@ func (h *handler) chain(bits ruleBits) http.Handler {
 	var all []*ratelimit.Rule
 	var settling []*Rule
 	for i, rule := range h.rules {
-		if bits[i/64]&(1<<(i%64)) == 0 {
+		if !bits.has(i) {
 			continue
 		}
 		if all = append(all, rule.forRequests); rule.Settle != "" {
@@ -107,5 +121,13 @@ func Settle(ctx context.Context, response http.Header) {
 		} else if text != "" && !rule.warned.Swap(true) {
 			slog.Warn("a response's cost is no whole number, so the estimate stands", "rule", rule.Name, "header", rule.Settle)
 		}
+	}
+}
+
+// RefundEstimates gives back the costs that a response would have settled, for a request that never reached the application.
+func RefundEstimates(ctx context.Context) {
+	settling, _ := ctx.Value(settlingKey{}).([]*Rule)
+	for _, rule := range settling {
+		_ = rule.forRequests.Decision(ctx).Refund(ctx) // The limiter logs a store that fails.
 	}
 }
