@@ -1,4 +1,4 @@
-MODULES := . internal/sqltest $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit _examples bench stress
+MODULES := . internal/doctest internal/sqltest $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit _examples bench stress
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
