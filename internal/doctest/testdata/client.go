@@ -1,0 +1,7 @@
+package app
+
+var (
+	ctx    context.Context
+	vendor *ratelimit.Rule
+	resp   *http.Response
+)

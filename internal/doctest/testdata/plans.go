@@ -1,0 +1,19 @@
+package app
+
+var (
+	ctx            context.Context
+	limiter        *ratelimit.Limiter
+	account        ratelimit.KeySource
+	policies       map[string]ratelimit.Policy
+	plan           *ratelimit.Rule
+	limits         *ratelimit.Group
+	db             *sql.DB
+	mux            *http.ServeMux
+	export, search http.Handler
+)
+
+func tierOf(context.Context, ratelimit.Key) (string, error)
+func contractLimits(ctx context.Context, account string) (string, error)
+func queueMail(account string, share float64)
+func complete(http.ResponseWriter, *http.Request) (tokens int)
+func orgOf(*http.Request) string
