@@ -1,6 +1,7 @@
 // Command ratelimit puts the limiter in front of an application in any language, as a
-// reverse proxy or as a forward-auth service for nginx, Caddy or Traefik.
-// The project's docs/command.md is its manual.
+// reverse proxy or as a forward-auth service for nginx, Caddy or Traefik. It also chooses
+// limits from access logs.
+// The project's docs/command.md and docs/logs.md are its manual.
 package main
 
 import (
@@ -19,12 +20,14 @@ func main() {
 		Example: `  ratelimit serve --upstream http://127.0.0.1:9000 --limit 50/m
   ratelimit serve --config ratelimit.yaml
   ratelimit check ratelimit.yaml
-  ratelimit key acme --tier vip >> keys.yaml`,
+  ratelimit key acme --tier vip >> keys.yaml
+  ratelimit replay access.log --limit 60/m
+  ratelimit suggest access.log > ratelimit.yaml`,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), checkCommand(), keyCommand())
+	root.AddCommand(serveCommand(), checkCommand(), keyCommand(), replayCommand(), suggestCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "ratelimit:", err)
 		os.Exit(1)

@@ -2,12 +2,17 @@ package main
 
 import (
 	"bufio"
+	"crypto/x509"
 	"encoding/base64"
+	"encoding/json"
+	"encoding/pem"
 	"fmt"
 	"io"
 	"math/rand/v2"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -50,6 +55,11 @@ func TestSlow_InstancesShareEachStore(t *testing.T) {
 		"memcached": func(t *testing.T) string { return "memcached://" + testserver.Memcached(t).Addr },
 		"postgres":  func(t *testing.T) string { return "postgres://test@" + testserver.PostgreSQL(t).Addr + "/postgres" },
 		"mysql":     func(t *testing.T) string { return "mysql://test:test@" + testserver.MySQL(t).Addr + "/test" },
+		"sentinel": func(t *testing.T) string {
+			addr := testserver.FreeAddr(t)
+			file := write(t, t.TempDir(), "sentinel.conf", fmt.Sprintf("bind 127.0.0.1\nport %s\nsentinel monitor main 127.0.0.1 %s 1\n", testserver.Port(addr), testserver.Port(testserver.Redis(t).Addr)))
+			return "redis+sentinel://" + testserver.Start(t, addr, testserver.RedisProgram(t), file, "--sentinel").Addr + "?master_name=main"
+		},
 		"cluster": func(t *testing.T) string {
 			_, addrs := testserver.RedisCluster(t, 3)
 			return "redis+cluster://" + addrs[0] + "?addr=" + addrs[1]
@@ -203,4 +213,29 @@ func TestSlow_AGigabytePassesEachWayInFlatMemory(t *testing.T) {
 	assert.Equal(t, []any{fmt.Sprint(size), int64(size)}, []any{resp.Header.Get("X-Received"), n})
 	t.Logf("%.0f MB before, and %.0f MB after", before, memory())
 	assert.Less(t, memory()-before, 20.)
+}
+
+func TestTLS(t *testing.T) {
+	issuer := httptest.NewTLSServer(nil) // for its certificate, and a client that trusts it
+	defer issuer.Close()
+	certificate := issuer.TLS.Certificates[0]
+	key, err := x509.MarshalPKCS8PrivateKey(certificate.PrivateKey)
+	require.NoError(t, err)
+	upstream := app(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Seen", r.Header.Get("X-Forwarded-Proto"))
+	})
+	path := configFile(t, "upstream: %s\ntls: {cert: cert.pem, key: key.pem}\nrules: {api: 5/h}", upstream)
+	write(t, filepath.Dir(path), "cert.pem", string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate.Certificate[0]})))
+	write(t, filepath.Dir(path), "key.pem", string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})))
+
+	resp, err := issuer.Client().Get("https://" + serve(t, "-c", path).Addr)
+	require.NoError(t, err)
+	require.NoError(t, resp.Body.Close())
+	assert.Equal(t, []string{"https", "4"}, []string{resp.Header.Get("X-Seen"), resp.Header.Get("X-RateLimit-Remaining")})
+}
+
+func TestTheLogCanBeJSON(t *testing.T) {
+	p := serve(t, "--forward-auth", "caddy", "--limit", "5/m", "--log", "json")
+	awaitLog(t, p, `"msg":"listening"`, 1)
+	assert.True(t, json.Valid([]byte(p.Log())), p.Log())
 }

@@ -33,13 +33,33 @@ type reader struct {
 	files   *configfile.Follower
 	dir     string             // that relative paths start from
 	limiter *ratelimit.Limiter // only for checking
+	offline bool               // nothing will be served, so the listeners' secrets and certificates need not be there
 	config  Config
 }
 
 // Load reads the file at path. Its error has the file, the line and the cause.
 func Load(files *configfile.Follower, path string) (*Config, error) {
-	r := &reader{files: files, dir: filepath.Dir(path), limiter: ratelimit.New(ratelimit.Config{})}
-	root, err := files.Open(path, maxMegabytes)
+	return (&reader{files: files}).load(path)
+}
+
+// LoadRules is [Load] for a replay. Of the server's settings, it reads only the trusted proxies.
+func LoadRules(path string) (*Config, error) {
+	return (&reader{files: new(configfile.Follower), offline: true}).load(path)
+}
+
+// Parse reads the text of a file.
+func Parse(text string) (*Config, error) {
+	r := &reader{files: new(configfile.Follower)}
+	root, err := configfile.Read(strings.NewReader(text), maxMegabytes)
+	if err == nil {
+		err = r.read(root)
+	}
+	return &r.config, err
+}
+
+func (r *reader) load(path string) (*Config, error) {
+	r.dir = filepath.Dir(path)
+	root, err := r.files.Open(path, maxMegabytes)
 	if err == nil {
 		err = r.read(root)
 	}
@@ -59,7 +79,12 @@ func (r *reader) read(root configfile.Node) error {
 		return err
 	}
 	c := &r.config
-	c.Server = r.readServer(f)
+	r.limiter = ratelimit.New(ratelimit.Config{})
+	if r.offline {
+		c.Server.TrustedProxies = readTrustedProxies(f)
+	} else {
+		c.Server = r.readServer(f)
+	}
 	c.FailedAuth = value(f, "failed_auth", readFailedAuth, ratelimit.Allow(DefaultFailedAuth))
 	// The rules need to know whether there are accounts, and the files of keys which tiers there are.
 	f.require("rules", `as in "rules: {api: 50/m}"`)
@@ -101,14 +126,31 @@ type Flags struct {
 // DefaultRule is the name of the rule that the flags describe.
 const DefaultRule = "default"
 
-// Apply returns c, which may be nil, with the flags in place of its fields. It checks that the result can be served.
-func (f Flags) Apply(c *Config) (*Config, error) {
-	if c == nil {
-		policy, err := ratelimit.ParsePolicy(strings.Join(f.Limits, "; "))
-		if err != nil {
-			return nil, fmt.Errorf("--limit: %s", strings.TrimPrefix(err.Error(), "ratelimit: "))
+// FromLimit returns the configuration that the flag --limit stands for.
+func FromLimit(text string) (*Config, error) {
+	policy, err := ratelimit.ParsePolicy(text)
+	if err != nil {
+		return nil, fmt.Errorf("--limit: %s", strings.TrimPrefix(err.Error(), "ratelimit: "))
+	}
+	return &Config{Server: defaultServer, FailedAuth: ratelimit.Allow(DefaultFailedAuth), Rules: []Rule{ByAddress(DefaultRule, policy)}}, nil
+}
+
+// CheckTrustedProxies returns the first mistake in the values of the flag --trusted-proxies.
+func CheckTrustedProxies(networks []string) error {
+	for _, network := range networks {
+		if err := inFlag("trusted-proxies", cmp.Or(network, " "), checkTrusted); err != nil {
+			return err
 		}
-		c = &Config{Server: defaultServer, FailedAuth: ratelimit.Allow(DefaultFailedAuth), Rules: []Rule{ByAddress(DefaultRule, policy)}}
+	}
+	return nil
+}
+
+// Apply returns c, which may be nil, with the flags in place of its fields. It checks that the result can be served.
+func (f Flags) Apply(c *Config) (_ *Config, err error) {
+	if c == nil {
+		if c, err = FromLimit(strings.Join(f.Limits, "; ")); err != nil {
+			return nil, err
+		}
 	}
 	s := &c.Server
 	if f.Upstream != "" || f.ForwardAuth != "" {
@@ -118,9 +160,7 @@ func (f Flags) Apply(c *Config) (*Config, error) {
 		s.TrustedProxies = f.TrustedProxies
 	}
 	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, checkStore)}
-	for _, network := range f.TrustedProxies {
-		errs = append(errs, inFlag("trusted-proxies", cmp.Or(network, " "), checkTrusted))
-	}
+	errs = append(errs, CheckTrustedProxies(f.TrustedProxies))
 	for _, rule := range c.Rules {
 		if s.ForwardAuth != "" && rule.needsResponse != nil {
 			errs = append(errs, rule.needsResponse)

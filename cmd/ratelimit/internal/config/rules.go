@@ -47,6 +47,8 @@ type Rule struct {
 	CountIf []Statuses // none if every response counts
 	Settle  string     // the header of the response that has the real cost
 
+	InFlight bool // one of its policies has a limit in flight
+
 	notifies      bool
 	needsResponse error // says where in the file, if the rule cannot work under forward_auth
 }
@@ -60,10 +62,15 @@ type Skip struct {
 // Statuses are those from one to another.
 type Statuses struct{ From, To int }
 
+// Counts reports whether a request that gets this status counts.
+func (r *Rule) Counts(status int) bool {
+	return r.CountIf == nil || slices.ContainsFunc(r.CountIf, func(s Statuses) bool { return s.From <= status && status <= s.To })
+}
+
 // ByAddress returns a rule that limits all requests by their address.
 func ByAddress(name string, policy ratelimit.Policy) Rule {
 	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy)}
-	if hasLimitInFlight(policy) {
+	if r.InFlight = hasLimitInFlight(policy); r.InFlight {
 		r.needsResponse = fmt.Errorf("a limit in flight: %w", errNoResponse)
 	}
 	return r
@@ -165,6 +172,7 @@ func (r *Rule) noteLimits(n configfile.Node) {
 	for _, item := range items {
 		p, _ := ratelimit.ParsePolicy(item.String()) // A mistake is reported where the policies are read.
 		if r.notifies = r.notifies || hasThreshold(p); hasLimitInFlight(p) {
+			r.InFlight = true
 			r.needsResponse = cmp.Or(r.needsResponse, item.Errorf("a limit in flight: %v", errNoResponse))
 		}
 	}

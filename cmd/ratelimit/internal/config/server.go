@@ -78,7 +78,7 @@ func (r *reader) readServer(f *record) Server {
 		UpstreamTimeout: value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout),
 		ForwardAuth:     strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), "")),
 		Store:           value(f, "store", text("the URL of a store", checkStore), ""),
-		TrustedProxies:  list(f, "trusted_proxies", text("an address or a network", checkTrusted)),
+		TrustedProxies:  readTrustedProxies(f),
 		TLS:             value(f, "tls", r.readTLS, TLS{}),
 		Admin:           value(f, "admin", readAdmin, Admin{}),
 	}
@@ -89,6 +89,10 @@ func (r *reader) readServer(f *record) Server {
 		f.fail(f.fields["admin"].Errorf(`its "listen" is the same as that for requests; give it an address of its own`))
 	}
 	return s
+}
+
+func readTrustedProxies(f *record) []string {
+	return list(f, "trusted_proxies", text("an address or a network", checkTrusted))
 }
 
 func (r *reader) readTLS(n configfile.Node) (TLS, error) {

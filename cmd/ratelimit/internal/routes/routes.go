@@ -16,7 +16,10 @@ import (
 )
 
 // A Pattern is a ServeMux pattern. Each has muxes of its own, so that none conflicts with another.
-type Pattern struct{ exact, lowerCase *http.ServeMux }
+type Pattern struct {
+	exact, lowerCase *http.ServeMux
+	NeedsHost        bool // it is only for one host
+}
 
 // Compile returns the pattern that text spells, such as "POST /login" or "/api/".
 func Compile(text string) (p Pattern, err error) {
@@ -30,9 +33,9 @@ func Compile(text string) (p Pattern, err error) {
 	if fields := strings.Fields(text); len(fields) == 2 {
 		method, target = strings.ToUpper(fields[0])+" ", fields[1]
 	}
-	p = Pattern{http.NewServeMux(), http.NewServeMux()}
 	http.NewServeMux().Handle(text, matched{})
 	host, rest, _ := strings.Cut(target, "/")
+	p = Pattern{exact: http.NewServeMux(), lowerCase: http.NewServeMux(), NeedsHost: host != ""}
 	switch {
 	case strings.Contains(rest, "*"):
 		return p, fmt.Errorf(`%.100q has a "*"; for all below a path, end it with "/", and for one segment write "{name}"`, text)

@@ -64,12 +64,12 @@ func (h *handler) needsAccount(bits ruleBits) bool {
 	return false
 }
 
-func (h *handler) matching(r *http.Request) (bits ruleBits) {
+func (s *Set) matching(r *http.Request) (bits ruleBits) {
 	var readings routes.Readings
-	if h.byRoute {
+	if s.byRoute {
 		readings = routes.Read(r)
 	}
-	for i, rule := range h.rules {
+	for i, rule := range s.rules {
 		if (rule.Everywhere || readings.AnyMatches(rule.Match)) && (rule.skipRoutes == nil || !readings.AllMatch(rule.skipRoutes)) {
 			bits[i/64] |= 1 << (i % 64)
 		}
@@ -77,17 +77,28 @@ func (h *handler) matching(r *http.Request) (bits ruleBits) {
 	return bits
 }
 
+// groups returns some rules as one group, if one step of the store has room for them all.
+// Further groups are to be nested in it, so that a refusal still refunds the rules before it.
+func (s *Set) groups(bits ruleBits) (groups []*ratelimit.Group) {
+	var all []*ratelimit.Rule
+	for i, rule := range s.rules {
+		if bits.has(i) {
+			all = append(all, rule.forRequests)
+		}
+	}
+	for rules := range slices.Chunk(all, store.MaxMembers) {
+		groups = append(groups, ratelimit.All(rules...))
+	}
+	return groups
+}
+
 func (h *handler) chain(bits ruleBits) http.Handler {
 	if known, ok := h.chains.Load(bits); ok {
 		return known.(http.Handler)
 	}
-	var all []*ratelimit.Rule
 	var settling []*Rule
 	for i, rule := range h.rules {
-		if !bits.has(i) {
-			continue
-		}
-		if all = append(all, rule.forRequests); rule.Settle != "" {
+		if bits.has(i) && rule.Settle != "" {
 			settling = append(settling, rule)
 		}
 	}
@@ -98,9 +109,8 @@ func (h *handler) chain(bits ruleBits) http.Handler {
 			h.next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), settlingKey{}, settling)))
 		})
 	}
-	// One step of the store has room for only so many. The rest are nested, so a refusal still refunds those before it.
-	for _, group := range slices.Backward(slices.Collect(slices.Chunk(all, store.MaxMembers))) {
-		chain = ratelimit.All(group...).Handler(chain)
+	for _, group := range slices.Backward(h.groups(bits)) {
+		chain = group.Handler(chain)
 	}
 	if h.kept.Load() < maxChains {
 		h.kept.Add(1)

@@ -20,9 +20,12 @@ import (
 type Set struct {
 	limiter  *ratelimit.Limiter
 	accounts *accounts.Directory
-	rules    []*Rule
-	tiers    []string // of all rules
-	byRoute  bool     // some rule depends on a request's path
+
+	byIP, byAccount ratelimit.KeySource
+
+	rules   []*Rule
+	tiers   []string // of all rules
+	byRoute bool     // some rule depends on a request's path
 }
 
 // A Rule is a configured rule and its variant on the limiter.
@@ -42,13 +45,10 @@ func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error)
 	if old == nil {
 		old = new(Set)
 	}
-	s := &Set{limiter: limiter, accounts: accounts.New(c.Accounts, old.accounts), tiers: c.Tiers()}
-	for _, settings := range c.Rules {
-		r, err := s.newRule(settings)
-		if err != nil {
-			return nil, err
-		}
-		s.rules, s.byRoute = append(s.rules, r), s.byRoute || !r.Everywhere || r.skipRoutes != nil
+	directory := accounts.New(c.Accounts, old.accounts)
+	s := &Set{limiter: limiter, accounts: directory, byIP: ratelimit.ByIP(), byAccount: directory.KeySource(), tiers: c.Tiers()}
+	if err := s.addRules(c.Rules); err != nil {
+		return nil, err
 	}
 	errs := []error{limiter.FailedAuth().SetPolicy(c.FailedAuth)}
 	for _, r := range old.rules {
@@ -57,6 +57,17 @@ func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error)
 		}
 	}
 	return s, errors.Join(errs...)
+}
+
+func (s *Set) addRules(all []config.Rule) error {
+	for _, settings := range all {
+		r, err := s.newRule(settings)
+		if err != nil {
+			return err
+		}
+		s.rules, s.byRoute = append(s.rules, r), s.byRoute || !r.Everywhere || r.skipRoutes != nil
+	}
+	return nil
 }
 
 func (s *Set) newRule(settings config.Rule) (*Rule, error) {
@@ -75,9 +86,7 @@ func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 		r.forRequests = r.forRequests.Delay(r.Delay)
 	}
 	if r.CountIf != nil {
-		r.forRequests = r.forRequests.CountIf(func(status int) bool {
-			return slices.ContainsFunc(r.CountIf, func(s config.Statuses) bool { return s.From <= status && status <= s.To })
-		})
+		r.forRequests = r.forRequests.CountIf(r.Counts)
 	}
 	var networks []string
 	for _, skip := range r.Skip {
@@ -98,9 +107,9 @@ func (s *Set) keySource(parts []string) ratelimit.KeySource {
 	for _, part := range parts {
 		switch name := strings.TrimPrefix(part, config.KeyHeader); part {
 		case config.KeyIP:
-			sources = append(sources, ratelimit.ByIP())
+			sources = append(sources, s.byIP)
 		case config.KeyAccount:
-			sources = append(sources, s.accounts.KeySource())
+			sources = append(sources, s.byAccount)
 		case config.KeyEveryone:
 			sources = append(sources, ratelimit.Everyone())
 		default:

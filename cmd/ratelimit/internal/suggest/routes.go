@@ -1,0 +1,228 @@
+package suggest
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"net/http"
+	"path"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
+)
+
+// A Route is one that needs a rule of its own.
+type Route struct {
+	Rule     string `json:"rule"`
+	Pattern  string `json:"pattern"`
+	Kind     Kind   `json:"kind"`
+	Requests int    `json:"requests"`
+	Why      string `json:"why"`
+}
+
+// A Kind is a reason for a rule.
+type Kind string
+
+// The kinds of route. The general rule applies to the first two as well, and skips the third.
+const (
+	Login Kind = "login" // takes credentials, so it needs a tighter limit
+	Slow  Kind = "slow"  // is costly, so it needs a tighter limit
+	Busy  Kind = "busy"  // is called so often that it would loosen the general limit
+)
+
+const (
+	maxPatterns    = 50_000 // that are counted at once
+	maxSegments    = 8      // of a pattern; the rest of a path is a wildcard
+	maxOfEachKind  = 3
+	enoughRequests = 10 // to judge a route by
+	enoughCallers  = 5
+
+	slowAtLeast = 500 * time.Millisecond
+	slowFactor  = 5    // times the mean of the other routes
+	busyShare   = 0.15 // of all requests
+	busyFactor  = 4    // times what a caller sends to all other routes
+)
+
+// routeStats are the totals of one pattern.
+type routeStats struct {
+	pattern                   string
+	requests, denied, missing int
+	duration                  time.Duration
+}
+
+// findRoutes returns the routes that need a rule of their own.
+func findRoutes(log *accesslog.Log, clients *replay.Clients) ([]Route, error) {
+	stats, total, err := countRoutes(log)
+	if err != nil {
+		return nil, err
+	}
+	routes := []Route{}
+	add := func(s routeStats, kind Kind, why string) {
+		if ofKind := slices.DeleteFunc(slices.Clone(routes), func(r Route) bool { return r.Kind != kind }); len(ofKind) < maxOfEachKind {
+			routes = append(routes, Route{Rule: ruleName(s.pattern, routes), Pattern: s.pattern, Kind: kind, Requests: s.requests, Why: why})
+		}
+	}
+	var large []routeStats
+	for _, s := range stats {
+		mean, meanOfOthers := s.duration/time.Duration(s.requests), (total-s.duration)/time.Duration(max(log.Requests-s.requests, 1))
+		switch {
+		case s.requests < enoughRequests || s.missing*2 > s.requests: // Scanners ask for logins that a site does not have.
+		case strings.HasPrefix(s.pattern, "POST ") && (loginPath.MatchString(s.pattern) || s.denied*2 > s.requests):
+			add(s, Login, fmt.Sprintf("it seems to take credentials, and %d of its %d requests got 401 or 403", s.denied, s.requests))
+		case mean >= slowAtLeast && mean >= slowFactor*meanOfOthers && s.requests < log.Requests:
+			add(s, Slow, fmt.Sprintf("it takes %v on average, and the other routes %v", mean.Round(time.Millisecond), meanOfOthers.Round(time.Millisecond)))
+		case float64(s.requests) >= busyShare*float64(log.Requests):
+			large = append(large, s)
+		}
+	}
+
+	byCaller, err := countByCaller(log, clients, large)
+	for i, s := range large {
+		on, off := medianRequests(byCaller, i)
+		if off > 0 && on >= max(busyFactor*off, enoughRequests) {
+			add(s, Busy, fmt.Sprintf("a typical caller sends it %d requests and all other routes %d, so it would loosen their limit", on, off))
+		}
+	}
+	return routes, err
+}
+
+var loginPath = regexp.MustCompile(`(?i)[/_.-](log[_-]?in|sign[_-]?(in|up)|register|sessions?|token|password|otp|2fa|mfa|auth|authenticate|xmlrpc)([/_.-]|$)`)
+
+// countRoutes returns the totals of each pattern, the most requested first, and the duration of all requests.
+func countRoutes(log *accesslog.Log) (_ []routeStats, total time.Duration, _ error) {
+	stats := map[string]routeStats{}
+	err := log.Each(func(e *accesslog.Entry) error {
+		// A log can have a new path on every line, so the rarest ones make room.
+		if len(stats) >= maxPatterns {
+			for rare := 1; len(stats) > maxPatterns/2; rare *= 2 {
+				maps.DeleteFunc(stats, func(_ string, s routeStats) bool { return s.requests <= rare })
+			}
+		}
+		pattern := patternOf(e)
+		s := stats[pattern]
+		s.pattern = pattern
+		s.requests++
+		switch e.Status {
+		case http.StatusUnauthorized, http.StatusForbidden:
+			s.denied++
+		case http.StatusNotFound, http.StatusMethodNotAllowed:
+			s.missing++
+		}
+		if e.Status != http.StatusSwitchingProtocols { // A WebSocket is long, and not slow.
+			duration := min(e.Duration, time.Minute)
+			s.duration, total = s.duration+duration, total+duration
+		}
+		stats[pattern] = s
+		return nil
+	})
+	return slices.SortedFunc(maps.Values(stats), func(a, b routeStats) int {
+		return cmp.Or(b.requests-a.requests, strings.Compare(a.pattern, b.pattern))
+	}), total, err
+}
+
+// callerCounts are one caller's requests in all, and to each of some routes.
+type callerCounts struct {
+	all     int
+	toRoute []int
+}
+
+func countByCaller(log *accesslog.Log, clients *replay.Clients, routes []routeStats) (map[ratelimit.Key]*callerCounts, error) {
+	counts := map[ratelimit.Key]*callerCounts{}
+	if len(routes) == 0 {
+		return counts, nil
+	}
+	return counts, log.Each(func(e *accesslog.Entry) error {
+		key, pattern := clients.Of(e), patternOf(e)
+		c := counts[key]
+		if c == nil {
+			if len(counts) == replay.MaxCallers {
+				return replay.ErrTooManyCallers
+			}
+			c = &callerCounts{toRoute: make([]int, len(routes))}
+			counts[key] = c
+		}
+		c.all++
+		if i := slices.IndexFunc(routes, func(s routeStats) bool { return s.pattern == pattern }); i >= 0 {
+			c.toRoute[i]++
+		}
+		return nil
+	})
+}
+
+// medianRequests returns what the median caller of a route sends to it, and what the
+// median caller of the other routes sends to those. Each is zero if they have too few callers.
+func medianRequests(counts map[ratelimit.Key]*callerCounts, route int) (on, off int) {
+	median := func(requests func(*callerCounts) int) int {
+		var all []int
+		for _, c := range counts {
+			if n := requests(c); n > 0 {
+				all = append(all, n)
+			}
+		}
+		if len(all) < enoughCallers {
+			return 0
+		}
+		slices.Sort(all)
+		return all[len(all)/2]
+	}
+	return median(func(c *callerCounts) int { return c.toRoute[route] }), median(func(c *callerCounts) int { return c.all - c.toRoute[route] })
+}
+
+var assetExtensions = strings.Fields(".js .mjs .css .map .png .jpg .jpeg .gif .svg .webp .avif .ico .woff .woff2 .ttf")
+
+// patternOf returns a ServeMux pattern for a request and those like it. It has a wildcard for each segment
+// that looks like an id, and only the first directory of a static file. Nothing in it needs escaping.
+func patternOf(e *accesslog.Entry) string {
+	segments := strings.FieldsFunc(path.Clean(e.Path), func(c rune) bool { return c == '/' })
+	if len(segments) > 1 && isWord(segments[0]) && slices.Contains(assetExtensions, path.Ext(e.Path)) {
+		return "/" + segments[0] + "/"
+	}
+	pattern := strings.ToUpper(e.Method) + " "
+	for i, segment := range segments {
+		if i == maxSegments {
+			return pattern + "/"
+		}
+		if !isWord(segment) {
+			segment = "{id" + strconv.Itoa(i+1) + "}"
+		}
+		pattern += "/" + segment
+	}
+	if strings.HasSuffix(e.Path, "/") || len(segments) == 0 {
+		pattern += "/{$}"
+	}
+	return pattern
+}
+
+// isWord reports whether a segment is a name, such as "v2" or "wp-login.php", and not an id.
+func isWord(segment string) bool {
+	var letters, digits int
+	for _, c := range segment {
+		switch {
+		case c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z':
+			letters++
+		case c >= '0' && c <= '9':
+			digits++
+		case c != '-' && c != '_' && c != '.':
+			return false
+		}
+	}
+	return letters > 0 && digits <= 2 && len(segment) <= 40
+}
+
+var wildcard, separators = regexp.MustCompile(`^\S+ |\{[^}]*\}`), regexp.MustCompile(`[^a-z0-9]+`)
+
+// ruleName returns a name made of the pattern's words, which no other rule has.
+func ruleName(pattern string, others []Route) string {
+	words := strings.Trim(separators.ReplaceAllString(strings.ToLower(wildcard.ReplaceAllString(pattern, "")), "-"), "-")
+	name := cmp.Or(words[:min(len(words), 40)], "root")
+	if slices.Contains([]string{generalRule, allRule, "failed-auth", "null"}, name) || slices.ContainsFunc(others, func(r Route) bool { return r.Rule == name }) {
+		return name + "." + strconv.Itoa(len(others)+1)
+	}
+	return name
+}
