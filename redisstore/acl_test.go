@@ -34,7 +34,7 @@ func awaitDenial(t *testing.T, a *faulttest.App, command string) {
 	}, 10*time.Second, 20*time.Millisecond)
 }
 
-// The additions to the ACL that docs/redis.md gives.
+// The additions to the ACL that docs/stores.md gives.
 func TestWhatEachClientAddsToTheACL(t *testing.T) {
 	_, single := start(t)
 	nodes, addrs := testserver.RedisCluster(t, 1)

@@ -186,7 +186,7 @@ func TestFlushedScriptCache(t *testing.T) {
 	}
 }
 
-// The ACL that docs/redis.md gives.
+// The ACL that docs/stores.md gives.
 func TestLeastPrivilege(t *testing.T) {
 	server, admin := start(t)
 	require.NoError(t, admin.ACLSetUser(t.Context(), "limiter", strings.Fields("on >secret ~rl:* +evalsha +eval +time +mget +set +del")...).Err())

@@ -1,0 +1,7 @@
+package app
+
+var (
+	ctx     context.Context
+	limiter *ratelimit.Limiter
+	rdb     *redis.Client
+)

@@ -1,0 +1,7 @@
+package app
+
+var (
+	ctx context.Context
+	db  *sql.DB
+	rdb *redis.Client
+)
