@@ -1,0 +1,8 @@
+package app
+
+var (
+	ctx     context.Context
+	limiter *ratelimit.Limiter
+)
+
+func newLimiter() *ratelimit.Limiter

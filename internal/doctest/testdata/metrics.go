@@ -1,0 +1,6 @@
+package app
+
+var (
+	limiter *ratelimit.Limiter
+	mux     *http.ServeMux
+)
