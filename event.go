@@ -60,7 +60,9 @@ type Event struct {
 	Decision Decision
 
 	// Units is by how much the event changed the key's usage, which is negative
-	// for a refund. Summed over all events of a period, it is what the store has counted.
+	// for a refund. Summed over a period's events, it is what the store has counted.
+	// Leave out events with Decision.Shadow set: a shadow rule or a trial policy
+	// counts in separate records, but reports its units under the same rule's name.
 	Units int
 
 	// Period is the one that the units belong to, under the policy's longest calendar

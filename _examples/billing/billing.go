@@ -26,7 +26,7 @@ const (
 func Plan(limiter *ratelimit.Limiter, tenant func(*http.Request) string, db *sql.DB, mail func(tenant string)) *ratelimit.Rule {
 	limiter.Observe(func(ctx context.Context, e ratelimit.Event) {
 		switch d := e.Decision; {
-		case d.Rule != "plan":
+		case d.Rule != "plan" || d.Shadow: // A trial policy reports the same requests again.
 		case e.Kind == ratelimit.EventThreshold:
 			mail(d.Key.Account())
 		case !e.Period.Start.IsZero():

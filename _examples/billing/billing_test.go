@@ -30,6 +30,10 @@ func TestLastMonthsInvoice(t *testing.T) {
 	var mails []string
 	rule := Plan(limiter, func(r *http.Request) string { return r.Header.Get("Tenant") }, db, func(tenant string) { mails = append(mails, tenant) })
 
+	// A trial reports units of its own under the same rule, and they must not reach the invoice.
+	plan := ratelimit.Allow(ratelimit.PerMonth(100_000).Soft(150_000).Notify(0.8))
+	require.NoError(t, rule.SetPolicy(plan.Shadow(ratelimit.Allow(ratelimit.PerMonth(120_000)))))
+
 	// Each request reserves 30,000 units, and then settles at what it has used.
 	api := rule.Cost(30_000).Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
 		units, _ := strconv.Atoi(r.FormValue("units"))
