@@ -86,7 +86,8 @@ type Decision struct {
 	Limits []Usage
 
 	// Included and Overage are those of the soft limit with the longest period: its count
-	// with any grant, and the units beyond that so far in the period.
+	// with any grant, and the units beyond that so far in the period. Both are zero if
+	// the policy has no soft limit; [Usage.Included] is set for any calendar limit.
 	Included, Overage int
 
 	Boost        float64   // the factor from [Rule.Boost], or zero

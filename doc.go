@@ -11,7 +11,9 @@
 //
 // With a sliding limit of N per W and a working store, no span of length W holds
 // more than N admitted units, however busy the instances are. A rule that refuses
-// charges nothing, and a client that waits for Retry-After passes the rules that it reached.
+// charges nothing, and a client that waits for Retry-After passes the rate limits that
+// it reached, unless other requests use the quota first. Under a concurrency limit,
+// Retry-After is only a hint, since a permit is freed when another request ends.
 //
 // # Several instances
 //
