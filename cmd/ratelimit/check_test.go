@@ -64,10 +64,12 @@ func TestWrongFlags(t *testing.T) {
 
 // manualFiles returns the configurations that the manual shows.
 func manualFiles(t *testing.T) (files []string) {
-	manual, err := os.ReadFile("../../docs/command.md")
-	require.NoError(t, err)
-	for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
-		files = append(files, block[1])
+	for _, page := range []string{"docs/command.md", "docs/logs.md", "README.md"} {
+		manual, err := os.ReadFile("../../" + page)
+		require.NoError(t, err)
+		for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
+			files = append(files, block[1])
+		}
 	}
 	require.NotEmpty(t, files)
 	return files

@@ -42,17 +42,25 @@ func shipped(t *testing.T, name string, replacements ...string) string {
 }
 
 func nginx(t *testing.T, limiter string) string {
-	program, addr, dir := testserver.Program(t, "NGINX", "nginx", "/usr/sbin/nginx"), testserver.FreeAddr(t), t.TempDir()
-	site := shipped(t, "nginx.conf", "listen 80", "listen "+addr, "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t))
+	addr := testserver.FreeAddr(t)
+	return startNginx(t, addr, "access_log off;\n"+shipped(t, "nginx.conf", "listen 80", "listen "+addr, "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t)))
+}
+
+func startNginx(t *testing.T, addr, site string) string {
+	program, dir := testserver.Program(t, "NGINX", "nginx", "/usr/sbin/nginx"), t.TempDir()
 	write(t, dir, "fastcgi_params", "fastcgi_param REQUEST_METHOD $request_method;\nfastcgi_param CONTENT_LENGTH $content_length;\n")
 	file := write(t, dir, "nginx.conf", `daemon off; master_process off; pid pid; events {}
-		http { access_log off; client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;`+"\n"+site+"}")
+		http { client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;`+"\n"+site+"}")
 	return testserver.Start(t, addr, program, "-p", dir, "-e", "stderr", "-c", file).Addr
 }
 
 func caddy(t *testing.T, limiter string) string {
-	program, addr, dir := testserver.Program(t, "CADDY", "caddy"), testserver.FreeAddr(t), t.TempDir()
-	site := shipped(t, "Caddyfile", ":80 {", ":"+testserver.Port(addr)+" {\nbind 127.0.0.1", "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t))
+	addr := testserver.FreeAddr(t)
+	return startCaddy(t, addr, shipped(t, "Caddyfile", ":80 {", ":"+testserver.Port(addr)+" {\nbind 127.0.0.1", "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t)))
+}
+
+func startCaddy(t *testing.T, addr, site string) string {
+	program, dir := testserver.Program(t, "CADDY", "caddy"), t.TempDir()
 	file := write(t, dir, "Caddyfile", "{\nadmin off\nauto_https off\n}\n"+site)
 	return testserver.Start(t, addr, "env", "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir, program, "run", "--config", file).Addr
 }
@@ -62,12 +70,14 @@ func traefik(t *testing.T, limiter string) string {
 }
 
 // startTraefik returns once a request for /health has passed, as Traefik listens before it has its routes.
-func startTraefik(t testing.TB, dynamic string) string {
+func startTraefik(t testing.TB, dynamic string, flags ...string) string {
 	installed, err := filepath.Abs("../../bin/traefik/bin/traefik")
 	require.NoError(t, err)
 	program, addr := testserver.Program(t, "TRAEFIK", "traefik", installed), testserver.FreeAddr(t)
-	p := testserver.Start(t, addr, program, "--global.checknewversion=false", "--global.sendanonymoususage=false",
-		"--entrypoints.web.address="+addr, "--providers.file.filename="+write(t, t.TempDir(), "dynamic.yaml", dynamic))
+	p := testserver.Start(t, addr, append([]string{
+		program, "--global.checknewversion=false", "--global.sendanonymoususage=false",
+		"--entrypoints.web.address=" + addr, "--providers.file.filename=" + write(t, t.TempDir(), "dynamic.yaml", dynamic),
+	}, flags...)...)
 	for deadline := time.Now().Add(30 * time.Second); send(t, addr, "GET /health").status != http.StatusOK; time.Sleep(20 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), p.Log())
 	}

@@ -188,6 +188,8 @@ func (l *Log) readLines(name string, lines *bufio.Reader, p *parser) error {
 				if err := l.add(&e); err != nil {
 					return err
 				}
+			} else if errors.Is(err, io.EOF) && l.Requests > 0 && !errors.Is(problem, errNoRequest) {
+				problem = fmt.Errorf("the file ends in the middle of it, and %w", problem)
 			}
 		}
 		if problem != nil {

@@ -120,7 +120,7 @@ func SuggestionText(s *suggest.Suggestion) string {
 
 	if len(s.Outliers) > 0 {
 		t.paragraph("Outliers:")
-		rows = [][]string{{"CALLER", "RULE", "PEAK", "USUAL", "REFUSED BELOW"}}
+		rows = [][]string{{"CALLER", "RULE", "PEAK", "USUAL", "REQUESTS REFUSED"}}
 		for _, o := range s.Outliers[:min(len(s.Outliers), callersInText)] {
 			rows = append(rows, []string{cut(48, o.Caller), o.Rule, o.Peak, o.Usual, number(o.Refused)})
 		}

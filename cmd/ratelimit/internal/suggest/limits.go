@@ -106,7 +106,7 @@ func chooseLimits(dimensions []dimension, leftOut []standing, margin float64) ma
 	for _, s := range leftOut {
 		isLeftOut[s.key] = true
 	}
-	limits := map[string][]string{}
+	limits, shorter := map[string][]string{}, map[*replay.Rule]int{}
 	for _, d := range dimensions {
 		highest := 0
 		for key, meter := range d.rule.Meters {
@@ -114,7 +114,9 @@ func chooseLimits(dimensions []dimension, leftOut []standing, margin float64) ma
 				highest = max(highest, meter.Peak(d.window))
 			}
 		}
-		count := max(roundUp(float64(highest)*margin), d.least)
+		// With no more than the shorter window has, one busy minute would shut a caller out for the hour.
+		count := max(roundUp(float64(highest)*margin), d.least, roundUp(2*float64(shorter[d.rule])))
+		shorter[d.rule] = count
 		limits[d.rule.Name] = append(limits[d.rule.Name], d.rule.Peaks[d.window].Rate(count))
 	}
 	return limits

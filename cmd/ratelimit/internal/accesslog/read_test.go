@@ -1,0 +1,118 @@
+package accesslog
+
+import (
+	"bytes"
+	"compress/gzip"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"path/filepath"
+	"runtime"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+)
+
+const goodLine = `198.51.100.1 - - [25/Oct/2026:02:30:00 +0200] "GET /a HTTP/1.1" 200 5 "-" "curl/8"` + "\n"
+
+func file(t *testing.T, text string) string {
+	path := filepath.Join(t.TempDir(), "access.log")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return path
+}
+
+func entriesOf(t *testing.T, each func(func(*Entry) error) error) (entries []Entry) {
+	require.NoError(t, each(func(e *Entry) error {
+		entries = append(entries, *e)
+		return nil
+	}))
+	return entries
+}
+
+func read(t *testing.T, path string) *Log {
+	log, err := Read([]string{path}, Options{})
+	require.NoError(t, err)
+	t.Cleanup(func() { assert.NoError(t, log.Close()) })
+	return log
+}
+
+func TestTheSorterIsExactAndStableOverManyRuns(t *testing.T) {
+	dir := t.TempDir()
+	t.Setenv("TMPDIR", dir)
+	r, s := rand.New(rand.NewPCG(1, 0)), sorter{batchSize: 2000}
+	var want []Entry
+	for i := range 3000 {
+		want = append(want, Entry{Start: time.Unix(1e9+r.Int64N(500), 0).UTC(), Duration: time.Second, Client: fmt.Sprint(i), Path: "/\x00\xff", Status: 200})
+		require.NoError(t, s.add(&want[i]))
+	}
+	s.finish()
+	require.Greater(t, len(s.runs), 20)
+	slices.SortStableFunc(want, func(a, b Entry) int { return a.Start.Compare(b.Start) })
+	assert.Equal(t, want, entriesOf(t, s.each))
+	assert.Equal(t, want, entriesOf(t, s.each), "a log can be read again")
+
+	left, err := os.ReadDir(dir)
+	require.NoError(t, err)
+	assert.Empty(t, left, "the file has no name, so it goes even if the process is killed")
+	assert.NoError(t, s.close())
+}
+
+func TestASorterWithoutADirectorySaysSo(t *testing.T) {
+	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
+	s := sorter{batchSize: 1}
+	assert.ErrorContains(t, s.add(&Entry{}), "TMPDIR")
+}
+
+func TestAChangeOfClocksKeepsTheOrder(t *testing.T) {
+	later := strings.NewReplacer("02:30:00 +0200", "02:10:00 +0100", "/a", "/later").Replace(goodLine)
+	entries := entriesOf(t, read(t, file(t, later+goodLine)).Each)
+	assert.Equal(t, []any{"/later", 40 * time.Minute}, []any{entries[1].Path, entries[1].Start.Sub(entries[0].Start)})
+}
+
+func TestUntidyFiles(t *testing.T) {
+	var zipped bytes.Buffer
+	w := gzip.NewWriter(&zipped)
+	_, err := w.Write([]byte(goodLine + goodLine + goodLine[:60]))
+	require.NoError(t, err)
+	require.NoError(t, w.Flush())
+	noRequest := strings.Replace(goodLine, "GET /a HTTP/1.1", "-", 1)
+
+	for name, c := range map[string]struct {
+		text          string
+		skipped, line int
+		cause         string
+	}{
+		"Windows line ends and empty lines": {text: "\ufeff" + strings.ReplaceAll(goodLine+"\n"+goodLine, "\n", "\r\n")},
+		"no last line end":                  {text: goodLine + strings.TrimSpace(goodLine)},
+		"truncated while open":              {text: strings.Repeat("\x00", 5000) + goodLine + goodLine},
+		"cut off":                           {goodLine + goodLine + goodLine[:30], 1, 3, "ends in the middle"},
+		"gzip cut off":                      {zipped.String(), 1, 3, "gzip file is cut off"},
+		"no request":                        {goodLine + noRequest + goodLine, 1, 2, "no HTTP request"},
+		"unreadable after no request":       {noRequest + goodLine + strings.Replace(goodLine, "25/Oct", "32/Oct", 1) + goodLine, 2, 3, "its time is"},
+	} {
+		log := read(t, file(t, c.text))
+		assert.Equal(t, []int{2, c.skipped}, []int{log.Requests, log.SkippedLines}, name)
+		if c.skipped > 0 {
+			assert.Equal(t, c.line, log.FirstSkipped.Line, name)
+			assert.Contains(t, log.FirstSkipped.Cause, c.cause, name)
+		}
+	}
+}
+
+func TestALongLineIsSkippedInBoundedMemory(t *testing.T) {
+	padded := func(size int) string {
+		return strings.Replace(goodLine, "curl/8", "curl/8"+strings.Repeat("x", size+1-len(goodLine)), 1)
+	}
+	path := file(t, padded(MaxLine)+padded(32<<20)+goodLine)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	log := read(t, path)
+	runtime.ReadMemStats(&after)
+	assert.Equal(t, []int{2, 1, 2}, []int{log.Requests, log.SkippedLines, log.FirstSkipped.Line})
+	assert.Contains(t, log.FirstSkipped.Cause, "longer than 256 KB")
+	assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(8<<20))
+}

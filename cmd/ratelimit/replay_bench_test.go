@@ -1,0 +1,81 @@
+package main
+
+import (
+	"bufio"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/testserver"
+)
+
+const (
+	benchCallers        = 50_000
+	benchLinesPerSecond = 200
+)
+
+// benchLog writes a combined log of a steady site, whose callers and pages follow Zipf's law. A longer log covers more hours of the same callers.
+func benchLog(b *testing.B, lines int) string {
+	file, err := os.Create(filepath.Join(b.TempDir(), "access.log"))
+	require.NoError(b, err)
+	r := rand.New(rand.NewPCG(1, 0))
+	callers, pages := rand.NewZipf(r, 1.1, 20, benchCallers-1), rand.NewZipf(r, 1.1, 5, 9_999)
+	w := bufio.NewWriterSize(file, 1<<20)
+	for i := range lines {
+		caller := callers.Uint64()
+		if i < benchCallers {
+			caller = uint64(i)
+		}
+		at := logStart.Add(time.Duration(i/benchLinesPerSecond-r.IntN(3)) * time.Second)
+		_, err = fmt.Fprintf(w, `198.18.%d.%d - - [%s] "GET /api/items/%d HTTP/1.1" 200 %d "https://shop.example/" `+
+			`"Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/%d.0.0.0 Safari/537.36"`+"\n",
+			caller/256, caller%256, at.Format("02/Jan/2006:15:04:05 -0700"), pages.Uint64(), r.IntN(20_000), 120+caller%20)
+	}
+	require.NoError(b, err) // A bufio.Writer repeats its first error.
+	require.NoError(b, w.Flush())
+	require.NoError(b, file.Close())
+	return file.Name()
+}
+
+// measured runs a program, and returns its output, its seconds and its peak resident memory, which Linux gives in KB.
+func measured(b *testing.B, args ...string) (out []byte, seconds, megabytes float64) {
+	cmd, start := exec.CommandContext(b.Context(), args[0], args[1:]...), time.Now()
+	out, err := cmd.Output()
+	require.NoError(b, err)
+	return out, time.Since(start).Seconds(), float64(cmd.ProcessState.SysUsage().(*syscall.Rusage).Maxrss) / 1024
+}
+
+// BenchmarkReplay takes several minutes and 2.5 GB of disk.
+func BenchmarkReplay(b *testing.B) {
+	const lines = 10_000_000
+	goaccess := testserver.Program(b, "GOACCESS", "goaccess")
+	short, long := benchLog(b, lines/10), benchLog(b, lines)
+	for b.Loop() {
+		_, _, shortMemory := measured(b, self(b), beCommand, "replay", short, "--limit", "60/m", "--json")
+		out, ours, longMemory := measured(b, self(b), beCommand, "replay", long, "--limit", "60/m", "--json")
+		peerOut, theirs, peerMemory := measured(b, goaccess, long, "--no-global-config", "--log-format=COMBINED", "--no-progress", "-o", "json")
+
+		var counts struct {
+			Requests, Callers int
+			General           struct {
+				Valid int `json:"valid_requests"`
+			}
+		}
+		require.NoError(b, json.Unmarshal(out, &counts))
+		require.NoError(b, json.Unmarshal(peerOut, &counts))
+		require.Equal(b, []int{lines, benchCallers, lines}, []int{counts.Requests, counts.Callers, counts.General.Valid})
+		for unit, value := range map[string]float64{
+			"replay-s": ours, "goaccess-s": theirs, "times-as-fast": theirs / ours, "MB-1M": shortMemory, "MB-10M": longMemory, "goaccess-MB": peerMemory,
+		} {
+			b.ReportMetric(value, unit)
+		}
+	}
+}
