@@ -63,15 +63,15 @@ func BenchmarkReplay(b *testing.B) {
 		out, ours, longMemory := measured(b, self(b), beCommand, "replay", long, "--limit", "60/m", "--json")
 		peerOut, theirs, peerMemory := measured(b, goaccess, long, "--no-global-config", "--log-format=COMBINED", "--no-progress", "-o", "json")
 
-		var counts struct {
-			Requests, Callers int
-			General           struct {
+		var counts struct{ Requests, Callers int }
+		var peerCounts struct {
+			General struct {
 				Valid int `json:"valid_requests"`
 			}
 		}
 		require.NoError(b, json.Unmarshal(out, &counts))
-		require.NoError(b, json.Unmarshal(peerOut, &counts))
-		require.Equal(b, []int{lines, benchCallers, lines}, []int{counts.Requests, counts.Callers, counts.General.Valid})
+		require.NoError(b, json.Unmarshal(peerOut, &peerCounts))
+		require.Equal(b, []int{lines, benchCallers, lines}, []int{counts.Requests, counts.Callers, peerCounts.General.Valid})
 		for unit, value := range map[string]float64{
 			"replay-s": ours, "goaccess-s": theirs, "times-as-fast": theirs / ours, "MB-1M": shortMemory, "MB-10M": longMemory, "goaccess-MB": peerMemory,
 		} {

@@ -239,3 +239,11 @@ func TestTheLogCanBeJSON(t *testing.T) {
 	awaitLog(t, p, `"msg":"listening"`, 1)
 	assert.True(t, json.Valid([]byte(p.Log())), p.Log())
 }
+
+func TestAJobsCostReachesAThresholdAtOnce(t *testing.T) {
+	admin := testserver.FreeAddr(t)
+	p := serve(t, "-c", configFile(t, "forward_auth: nginx\nadmin: {listen: '%s', user: a, password: b, token: job}\nrules: {mail: {key: everyone, limits: 10/month notify 50%%}}", admin))
+	require.Eventually(t, func() bool { return strings.Contains(p.Log(), admin) }, 30*time.Second, 5*time.Millisecond)
+	assert.Contains(t, sendBody(t, admin, "POST /v1/take", `{"rule": "mail", "cost": 9}`, "Authorization: Bearer job").body, `"remaining":1`)
+	awaitLog(t, p, "threshold reached", 1)
+}

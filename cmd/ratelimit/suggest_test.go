@@ -52,6 +52,7 @@ func TestSuggestNamesOutliersAndRoutes(t *testing.T) {
 	assert.ElementsMatch(t, []string{scraper, guesser}, []string{s.Outliers[0].Caller, s.Outliers[1].Caller})
 	assert.Greater(t, refusalsOf(s.Candidates[0])[scraper], 800)
 	assert.Greater(t, refusalsOf(s.Candidates[0])[guesser], 150)
+	assert.Contains(t, fmt.Sprint(s.Notes), "send much of the traffic")
 }
 
 func TestSuggestGivesPercentilesOfPeaks(t *testing.T) {

@@ -71,6 +71,10 @@ func (c Config) take(w http.ResponseWriter, r *http.Request) {
 		answer(w, http.StatusServiceUnavailable, problem{"the request ended before it was decided"})
 		return
 	}
+	if d.Allowed && d.Cost > 1 {
+		// A job's cost is final. Left as an estimate, it would count towards a threshold only after five minutes.
+		_ = d.Settle(ctx, d.Cost) // The limiter logs a store that fails.
+	}
 	answer(w, http.StatusOK, newTakeAnswer(&d))
 }
 

@@ -78,7 +78,7 @@ func (s *Set) matching(r *http.Request) (bits ruleBits) {
 }
 
 // groups returns some rules as one group, if one step of the store has room for them all.
-// Further groups are to be nested in it, so that a refusal still refunds the rules before it.
+// Further groups are to be nested in it, so that a refusal still refunds the rules before it, except for charges to an address.
 func (s *Set) groups(bits ruleBits) (groups []*ratelimit.Group) {
 	var all []*ratelimit.Rule
 	for i, rule := range s.rules {

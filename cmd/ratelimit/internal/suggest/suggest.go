@@ -118,6 +118,9 @@ func (s *Suggestion) addNotes() {
 		enough := math.Floor(1000*float64(s.Callers-len(s.Outliers))/float64(s.Callers)) / 10
 		s.Notes = append(s.Notes, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. With --spare %v they need not.", s.Spare, s.Callers, enough))
 	}
+	if s.Refused*10 > s.Requests {
+		s.Notes = append(s.Notes, "The few callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or raise --spare.")
+	}
 	if s.WholeSeconds {
 		s.Notes = append(s.Notes, "The log's times are in whole seconds, so its peaks per second are rough, and no limit per second is suggested.")
 	}
