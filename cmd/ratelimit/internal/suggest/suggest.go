@@ -49,10 +49,10 @@ func Suggest(log *accesslog.Log, spare float64, trustedProxies []string) (s *Sug
 	}
 	var dimensions []dimension
 	for i, rule := range measured.Rules {
-		switch {
-		case rule.Name == allRule:
+		switch rule.Name {
+		case allRule:
 			s.Peaks = rule.Peaks
-		case rule.Name == generalRule:
+		case generalRule:
 			s.Peaks, dimensions = rule.Peaks, dimensionsOf(rule, "", &log.Summary)
 		default:
 			dimensions = append(dimensions, dimensionsOf(rule, s.Routes[i-1].Kind, &log.Summary)...)
