@@ -68,6 +68,9 @@ func (f *logFlags) checkPage() error {
 	if f.html == "" {
 		return nil
 	}
+	if f.html == accesslog.Stdin {
+		return errors.New("--html: want the name of the page to write, as in --html report.html")
+	}
 	if _, err := os.Stat(filepath.Dir(f.html)); err != nil {
 		return fmt.Errorf("--html: %w", err)
 	}

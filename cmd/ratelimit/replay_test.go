@@ -275,13 +275,16 @@ func TestReplaySaysWhatTheLogCannotShow(t *testing.T) {
 	balanced := from("10.0.0.1", ` "192.0.2.1, 198.51.100.7"`)
 	byAccount := configFile(t, "accounts: [{keys: keys.yaml}]\nrules: {api: {key: account, limits: 5/m}}")
 	for note, args := range map[string][]string{
-		"whole seconds":     {from("198.51.100.1", ""), "--limit", "5/s"},
-		"shorter than":      {from("198.51.100.1", ""), "--limit", "5/d"},
-		"in flight":         {from("198.51.100.1", ""), "--limit", "1 in flight"},
-		"no user names":     {from("198.51.100.1", ""), "--config", byAccount},
-		"Cloudflare":        {from("172.64.0.1", ""), "--limit", "5/m"},
-		"private addresses": {from("10.0.0.1", ""), "--limit", "5/m"},
-		"--trusted-proxies": {balanced, "--limit", "5/m"},
+		"whole seconds":               {from("198.51.100.1", ""), "--limit", "5/s"},
+		"shorter than":                {from("198.51.100.1", ""), "--limit", "5/d"},
+		"in flight":                   {from("198.51.100.1", ""), "--limit", "1 in flight"},
+		"no user names":               {from("198.51.100.1", ""), "--config", byAccount},
+		"Cloudflare":                  {from("172.64.0.1", ""), "--limit", "5/m"},
+		"private addresses":           {from("10.0.0.1", ""), "--limit", "5/m"},
+		"--trusted-proxies":           {balanced, "--limit", "5/m"},
+		"probably a CDN":              {from("2001:db8::1", ` "198.51.100.7"`), "--limit", "5/m"},
+		"has no X-Forwarded-For":      {from("10.0.0.1", ""), "--limit", "5/m", "--trusted-proxies", "10.0.0.0/8"},
+		"is from the trusted proxies": {balanced, "--limit", "5/m", "--trusted-proxies", "172.16.0.0/12"},
 	} {
 		notes := replayed(t, args...).Notes
 		require.Len(t, notes, 1, note)
@@ -306,6 +309,45 @@ func TestTextFromALogCannotDriveTheTerminal(t *testing.T) {
 	}
 }
 
+func TestAReportShowsNoSecrets(t *testing.T) {
+	const format, secret = `$remote_addr $msec $status "$request" $http_x_tenant`, "8f3a9c1d7e5b2a64c0de"
+	line := func(status, target string) string {
+		return fmt.Sprintf("198.51.100.1 1774699201.250 %s \"GET %s HTTP/1.1\" tenant1_%s\n", status, target, secret)
+	}
+	good := strings.Repeat(line("200", "/cart;jsessionid=hunter2/x?password=hunter2"), 3)
+	file := configFile(t, "rules: {api: {key: 'header:X-Tenant', limits: 1/m}}")
+	for _, bad := range []string{line("OK", "/a?password=hunter2"), line("OK", "/a;jsessionid=hunter2"), line(secret+secret, "/")} {
+		log, page := logFile(t, bad+good), filepath.Join(t.TempDir(), "report.html")
+		for _, args := range [][]string{{"replay", log, "--config", file}, {"replay", log, "--config", file, "--json"}, {"suggest", log}, {"suggest", logFile(t, bad)}} {
+			stdout, stderr, _ := run(t, append(args, "--format", format, "--html", page)...)
+			html, err := os.ReadFile(page)
+			require.NoError(t, err)
+			assert.Contains(t, stdout+stderr, "its status is")
+			assert.NotRegexp(t, "hunter2|"+secret[8:], stdout+stderr+string(html))
+		}
+	}
+	stdout, _, _ := run(t, "replay", logFile(t, good), "--config", file, "--format", format)
+	assert.Contains(t, stdout, "3/m as custom.x-tenant:tenant1_...", "the start of a key shows which one was limited")
+}
+
+func TestAStrayDateDoesNotLengthenTheLog(t *testing.T) {
+	var hits []hit
+	for i := range 600 {
+		hits = append(hits, get(fmt.Sprintf("198.51.100.%d", i%30), time.Duration(i)*time.Second))
+	}
+	const year = 365 * 24 * time.Hour
+	log := logFile(t, logText(append(hits, get("198.51.100.1", -year), get("198.51.100.1", year)), hit.combined))
+	report := replayed(t, log, "--limit", "1/m")
+	assert.Equal(t, []any{602, 2, logStart, hits[599].at}, []any{report.Requests, report.Strays, report.From, report.To})
+	assert.Len(t, report.Candidates[0].Timeline, 60)
+	assert.Equal(t, modelRefusals(sliding(1, time.Minute), hits), refusalsOf(report.Candidates[0]))
+	assert.Contains(t, fmt.Sprint(report.Notes), "2 of the requests are dated far")
+
+	stdout, _, _ := run(t, "suggest", log)
+	assert.Contains(t, stdout, "limits: 10/m\n")
+	assert.Contains(t, stdout, "less than a day")
+}
+
 func TestWrongLogsAndFlags(t *testing.T) {
 	text := get("198.51.100.1", 0).combined()
 	log := logFile(t, text)
@@ -320,6 +362,11 @@ func TestWrongLogsAndFlags(t *testing.T) {
 		"for nginx's JSON, use --format":             {"suggest", logFile(t, `{"remote_addr": "198.51.100.1"}`)},
 		"--format: it has no time":                   {"suggest", log, "--format", "$remote_addr $status"},
 		"in single quotes":                           {"suggest", log, "--format", " -  []"},
+		"has the same lines as":                      {"suggest", log, logFile(t, gzipped(t, text))},
+		"no line of a file can be read":              {"suggest", log, logFile(t, "\xfd7zXZ\x00\n\x01")},
+		"is read without this flag":                  {"suggest", log, "--format", "combined"},
+		"in place of Apache's":                       {"suggest", log, "--format", `%h %t "%r"`},
+		"want the name of the page":                  {"suggest", log, "--html", "-"},
 		"from 50% to 100%":                           {"suggest", log, "--spare", "101"},
 		"every client":                               {"suggest", log, "--trusted-proxies", "0.0.0.0/0"},
 		"is no .html file":                           {"suggest", log, "--html", log},

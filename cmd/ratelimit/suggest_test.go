@@ -42,7 +42,11 @@ func siteHits(seed uint64) (hits []hit) {
 }
 
 func TestSuggestNamesOutliersAndRoutes(t *testing.T) {
-	s := runJSON[suggest.Suggestion](t, "suggest", logFile(t, logText(siteHits(1), hit.precise)), "--format", preciseFormat)
+	hits := siteHits(1)
+	for i := range 20 { // Scanners post to a route that the server forbids.
+		hits = append(hits, hit{logStart, fmt.Sprintf("192.0.2.%d", i), "POST /", 403, "-", 1})
+	}
+	s := runJSON[suggest.Suggestion](t, "suggest", logFile(t, logText(hits, hit.precise)), "--format", preciseFormat)
 	kinds := map[string]suggest.Kind{}
 	for _, r := range s.Routes {
 		kinds[r.Pattern] = r.Kind
@@ -52,7 +56,7 @@ func TestSuggestNamesOutliersAndRoutes(t *testing.T) {
 	assert.ElementsMatch(t, []string{scraper, guesser}, []string{s.Outliers[0].Caller, s.Outliers[1].Caller})
 	assert.Greater(t, refusalsOf(s.Candidates[0])[scraper], 800)
 	assert.Greater(t, refusalsOf(s.Candidates[0])[guesser], 150)
-	assert.Contains(t, fmt.Sprint(s.Notes), "send much of the traffic")
+	assert.Contains(t, fmt.Sprint(s.Advice), "send much of the traffic")
 }
 
 func TestSuggestGivesPercentilesOfPeaks(t *testing.T) {

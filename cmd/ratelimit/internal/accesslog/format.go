@@ -24,6 +24,7 @@ type variable struct {
 	name   string
 	header string // in canonical form, if the variable is a header of the request
 	end    string // the text from it to the next variable
+	next   string // the name of that variable
 }
 
 // The variables that can serve each purpose, with the best first.
@@ -49,7 +50,12 @@ func ParseFormat(text string) (*Format, error) {
 	text = strings.TrimSpace(strings.ReplaceAll(text, `\t`, "\t"))
 
 	between, found := variablePattern.Split(text, -1), variablePattern.FindAllStringSubmatch(text, -1)
-	if len(found) == 0 {
+	switch {
+	case text == "combined" || text == "common":
+		return nil, fmt.Errorf("the %s format is read without this flag", text)
+	case len(found) == 0 && strings.Contains(text, "%"):
+		return nil, errors.New(`want nginx's variables in place of Apache's, as in '$remote_addr [$time_local] "$request" $status' for '%h %t "%r" %>s'`)
+	case len(found) == 0:
 		return nil, errors.New(`want an nginx log_format with variables such as $remote_addr, in single quotes so that the shell leaves them alone`)
 	}
 	f := &Format{prefix: between[0]}
@@ -60,6 +66,9 @@ func ParseFormat(text string) (*Format, error) {
 		}
 		if v.end == "" && i < len(found)-1 {
 			return nil, fmt.Errorf("nothing separates $%s from the next variable; write one name, such as $request_uri, for both", v.name)
+		}
+		if i > 0 {
+			f.variables[i-1].next = v.name
 		}
 		f.variables = append(f.variables, v)
 	}
@@ -150,6 +159,10 @@ func (v variable) spacesUntil(text string) (end int) {
 	switch {
 	case v.name == "time_local":
 		return len(localTime)
+	case v.name == "remote_user" && (v.next == "time_local" || v.next == "time_iso8601"):
+		// A client chooses its user name, but that cannot hold a colon, so the first colon is in the time.
+		beforeColon, _, _ := strings.Cut(text, ":")
+		return max(strings.LastIndex(beforeColon, v.end), 0)
 	case v.end[0] != ' ':
 		return 0
 	case v.name == "request":

@@ -61,7 +61,7 @@ func (p *parser) parseJSON(line string, e *Entry) error {
 func (p *parser) readCaddy(l *caddyLine, e *Entry) error {
 	end, err := parseUnixTime(string(l.End))
 	if err != nil && end.UnmarshalJSON(l.End) != nil {
-		return fmt.Errorf("its time is %.40s, and neither Unix seconds nor RFC 3339", l.End)
+		return fmt.Errorf("its time is %.40s, and neither Unix seconds nor RFC 3339; remove time_format from Caddy's log, or set it to rfc3339_nano", l.End)
 	}
 	if e.Duration, err = parseSeconds(string(l.Seconds)); err != nil {
 		e.Duration, _ = time.ParseDuration(strings.Trim(string(l.Seconds), `"`)) // as with "duration_format string"

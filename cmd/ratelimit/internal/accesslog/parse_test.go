@@ -48,6 +48,17 @@ func TestLines(t *testing.T) {
 	}
 }
 
+func TestAUserNameMayLookLikeASeparator(t *testing.T) {
+	const user = "a [b] 25/Oct ["
+	for text, stamp := range map[string]string{"[$time_local]": "[28/Mar/2026:12:00:00 +0000]", "$time_iso8601": "2026-03-28T12:00:00+00:00"} {
+		format, err := ParseFormat("$remote_addr $remote_user " + text + " [$status]")
+		require.NoError(t, err)
+		e, err := (&parser{format: format}).parse("2001:db8::1 " + user + " " + stamp + " [401]")
+		require.NoError(t, err, text)
+		assert.Equal(t, []any{user, 401}, []any{e.User, e.Status})
+	}
+}
+
 // checkParsed requires that what a parser accepts is bounded, and comes back from the sorter as it went in.
 func checkParsed(t *testing.T, p *parser, line string) {
 	e, err := p.parse(line)

@@ -6,11 +6,10 @@ import (
 	"compress/gzip"
 	"errors"
 	"fmt"
+	"hash/maphash"
 	"io"
 	"os"
-	"strings"
 	"sync/atomic"
-	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -42,37 +41,17 @@ type Log struct {
 	progress *Progress
 }
 
-// A Summary is what is known of a log once it has been read.
-type Summary struct {
-	Requests     int       `json:"requests"`
-	From         time.Time `json:"from"`
-	To           time.Time `json:"to"`
-	WholeSeconds bool      `json:"whole_seconds"` // most of its times have no fraction
-
-	SkippedLines   int      `json:"skipped_lines"`
-	WithoutRequest int      `json:"lines_without_request"` // those of the skipped lines that record no HTTP request
-	FirstSkipped   *Skipped `json:"first_skipped,omitempty"`
-
-	wholeTimes int
+// A fileTally is what one file held.
+type fileTally struct {
+	requests        int
+	checksum        uint64 // of the lines with a request
+	firstUnreadable *Skipped
 }
 
-// Skipped is a line that could not be used.
-type Skipped struct {
-	File  string `json:"file"`
-	Line  int    `json:"line"`
-	Text  string `json:"text"` // its start
-	Cause string `json:"cause"`
-
-	noRequest bool
-}
-
-func (s *Skipped) String() string {
-	return fmt.Sprintf("%s:%d: %s: %q", s.File, s.Line, s.Cause, s.Text)
-}
-
-// Read reads the files at paths, which may be gzipped and in any order. It fails if they have no request at all.
+// Read reads the files at paths, which may be gzipped and in any order.
+// It fails if they have no request at all, if one has nothing but unreadable lines, or if one is a copy of another.
 func Read(paths []string, options Options) (*Log, error) {
-	log := &Log{progress: options.Progress}
+	log := &Log{Summary: Summary{hours: map[int64]stretch{}}, progress: options.Progress}
 	if log.progress == nil {
 		log.progress = new(Progress)
 	}
@@ -88,18 +67,26 @@ func (l *Log) read(paths []string, p *parser) error {
 		return err
 	}
 	l.progress.Total.Store(size)
+	byChecksum := map[uint64]string{}
 	for _, path := range paths {
-		if err := l.readFile(path, p); err != nil {
+		tally, err := l.readFile(path, p)
+		switch other, isCopy := byChecksum[tally.checksum]; {
+		case err != nil:
 			return err
+		case tally.requests == 0 && tally.firstUnreadable != nil:
+			return fmt.Errorf("no line of a file can be read; see %v", tally.firstUnreadable)
+		case tally.requests > 0 && isCopy:
+			return fmt.Errorf("%s has the same lines as %s, so their requests would count twice", path, other)
 		}
+		byChecksum[tally.checksum] = path
 	}
 	switch {
 	case l.SkippedLines == 0 && l.Requests == 0:
 		return errors.New("the log is empty")
 	case l.Requests == 0:
-		return fmt.Errorf("none of the log's %d lines is a request that can be read; see %v", l.SkippedLines, l.FirstSkipped)
+		return fmt.Errorf("none of the log's %d lines records a request; see %v", l.SkippedLines, l.FirstSkipped)
 	}
-	l.From, l.To, l.WholeSeconds = l.From.UTC(), l.To.UTC(), l.wholeTimes*2 > l.Requests
+	l.finish()
 	l.sorter.finish()
 	return nil
 }
@@ -132,23 +119,23 @@ func totalSize(paths []string) (total int64, err error) {
 	return total, nil
 }
 
-func (l *Log) readFile(path string, p *parser) (err error) {
+func (l *Log) readFile(path string, p *parser) (tally fileTally, err error) {
 	file := os.Stdin
 	if path == Stdin {
 		path = "standard input"
 	} else if file, err = os.Open(path); err != nil {
-		return err
+		return tally, err
 	}
 	defer func() { _ = file.Close() }() // It has only been read.
 
 	text, err := textOf(countingReader{file, &l.progress.Done})
 	if err == nil {
-		err = l.readLines(path, bufio.NewReaderSize(text, MaxLine+len("\r\n")), p)
+		tally, err = l.readLines(path, bufio.NewReaderSize(text, MaxLine+len("\r\n")), p)
 	}
 	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
+		return tally, fmt.Errorf("%s: %w", path, err)
 	}
-	return nil
+	return tally, nil
 }
 
 // textOf undoes gzip, and follows a byte-order mark.
@@ -166,65 +153,61 @@ func textOf(file io.Reader) (io.Reader, error) {
 }
 
 var (
-	errLongLine = fmt.Errorf("it is longer than %d KB", MaxLine>>10)
-	errCutOff   = errors.New("the gzip file is cut off here")
+	errLongLine  = fmt.Errorf("it is longer than %d KB", MaxLine>>10)
+	errCutOff    = errors.New("the gzip file is cut off here")
+	errAfterGzip = errors.New("the gzip data ends here, and the rest of the file is something else")
 )
 
-func (l *Log) readLines(name string, lines *bufio.Reader, p *parser) error {
+var checksumSeed = maphash.MakeSeed()
+
+func (l *Log) readLines(name string, lines *bufio.Reader, p *parser) (tally fileTally, _ error) {
+	var checksum maphash.Hash
+	checksum.SetSeed(checksumSeed)
 	for number := 1; ; number++ {
-		raw, err := lines.ReadSlice('\n')
-		// A file that was truncated while its server wrote to it starts with zeros.
-		line := string(bytes.TrimSpace(bytes.TrimLeft(raw, "\x00")))
-		var problem error
-		for ; errors.Is(err, bufio.ErrBufferFull); problem = errLongLine {
-			_, err = lines.ReadSlice('\n')
-		}
-		if errors.Is(err, io.ErrUnexpectedEOF) {
-			problem, err = errCutOff, io.EOF
-		}
+		line, problem, err := nextLine(lines)
 		if problem == nil && line != "" {
 			var e Entry
 			if e, problem = p.parse(line); problem == nil {
-				if err := l.add(&e); err != nil {
-					return err
+				l.count(&e)
+				tally.requests++
+				_, _ = checksum.WriteString(line) // It cannot fail.
+				if err := l.sorter.add(&e); err != nil {
+					return tally, err
 				}
-			} else if errors.Is(err, io.EOF) && l.Requests > 0 && !errors.Is(problem, errNoRequest) {
+			} else if errors.Is(err, io.EOF) && tally.requests > 0 && !errors.Is(problem, errNoRequest) {
 				problem = fmt.Errorf("the file ends in the middle of it, and %w", problem)
 			}
 		}
 		if problem != nil {
 			l.skip(name, number, line, problem)
+			if tally.firstUnreadable == nil && !errors.Is(problem, errNoRequest) {
+				tally.firstUnreadable = newSkipped(name, number, line, problem)
+			}
 		}
 		if errors.Is(err, io.EOF) {
-			return nil
+			tally.checksum = checksum.Sum64()
+			return tally, nil
 		} else if err != nil {
-			return fmt.Errorf("line %d: %w", number, err)
+			return tally, fmt.Errorf("line %d: %w", number, err)
 		}
 	}
 }
 
-func (l *Log) add(e *Entry) error {
-	if l.Requests++; l.Requests == 1 || e.Start.Before(l.From) {
-		l.From = e.Start.Truncate(time.Microsecond)
+// nextLine returns a line, and any reason to skip it. The last line comes with io.EOF.
+func nextLine(lines *bufio.Reader) (line string, problem, err error) {
+	raw, err := lines.ReadSlice('\n')
+	// A file that was truncated while its server wrote to it starts with zeros.
+	line = string(bytes.TrimSpace(bytes.TrimLeft(raw, "\x00")))
+	for ; errors.Is(err, bufio.ErrBufferFull); problem = errLongLine {
+		_, err = lines.ReadSlice('\n')
 	}
-	if e.Start.After(l.To) {
-		l.To = e.Start.Truncate(time.Microsecond)
+	switch {
+	case errors.Is(err, io.ErrUnexpectedEOF):
+		return line, errCutOff, io.EOF
+	case errors.Is(err, gzip.ErrHeader):
+		return line, errAfterGzip, io.EOF
 	}
-	if e.Start.Nanosecond() == 0 {
-		l.wholeTimes++
-	}
-	return l.sorter.add(e)
-}
-
-// skip counts a line. Most logs have some without a request, so the first that is really unreadable is shown in place of those.
-func (l *Log) skip(name string, number int, line string, cause error) {
-	noRequest := errors.Is(cause, errNoRequest)
-	if l.SkippedLines++; noRequest {
-		l.WithoutRequest++
-	}
-	if l.FirstSkipped == nil || l.FirstSkipped.noRequest && !noRequest {
-		l.FirstSkipped = &Skipped{File: name, Line: number, Text: strings.Clone(shorten(line, 120)), Cause: cause.Error(), noRequest: noRequest}
-	}
+	return line, problem, err
 }
 
 // Each calls visit for every request in the order of their starts, until it fails.

@@ -3,6 +3,7 @@ package accesslog
 import (
 	"bytes"
 	"compress/gzip"
+	"errors"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -79,6 +80,11 @@ func TestUntidyFiles(t *testing.T) {
 	_, err := w.Write([]byte(goodLine + goodLine + goodLine[:60]))
 	require.NoError(t, err)
 	require.NoError(t, w.Flush())
+	cutOff := zipped.String()
+	zipped.Reset()
+	w.Reset(&zipped)
+	_, err = w.Write([]byte(goodLine + goodLine))
+	require.NoError(t, errors.Join(err, w.Close()))
 	noRequest := strings.Replace(goodLine, "GET /a HTTP/1.1", "-", 1)
 
 	for name, c := range map[string]struct {
@@ -90,7 +96,8 @@ func TestUntidyFiles(t *testing.T) {
 		"no last line end":                  {text: goodLine + strings.TrimSpace(goodLine)},
 		"truncated while open":              {text: strings.Repeat("\x00", 5000) + goodLine + goodLine},
 		"cut off":                           {goodLine + goodLine + goodLine[:30], 1, 3, "ends in the middle"},
-		"gzip cut off":                      {zipped.String(), 1, 3, "gzip file is cut off"},
+		"gzip cut off":                      {cutOff, 1, 3, "gzip file is cut off"},
+		"gzip with padding":                 {zipped.String() + strings.Repeat("\x00", 512), 1, 3, "gzip data ends here"},
 		"no request":                        {goodLine + noRequest + goodLine, 1, 2, "no HTTP request"},
 		"unreadable after no request":       {noRequest + goodLine + strings.Replace(goodLine, "25/Oct", "32/Oct", 1) + goodLine, 2, 3, "its time is"},
 	} {
@@ -101,6 +108,14 @@ func TestUntidyFiles(t *testing.T) {
 			assert.Contains(t, log.FirstSkipped.Cause, c.cause, name)
 		}
 	}
+}
+
+func TestAFileMayHaveNoRequestIfNothingInItIsUnreadable(t *testing.T) {
+	noRequest := strings.Replace(goodLine, "GET /a HTTP/1.1", "-", 1)
+	log, err := Read([]string{file(t, ""), file(t, noRequest), file(t, ""), file(t, goodLine)}, Options{})
+	require.NoError(t, err)
+	assert.Equal(t, []int{1, 1}, []int{log.Requests, log.SkippedLines})
+	assert.NoError(t, log.Close())
 }
 
 func TestALongLineIsSkippedInBoundedMemory(t *testing.T) {

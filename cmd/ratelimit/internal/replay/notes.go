@@ -19,11 +19,13 @@ import (
 type evidence struct {
 	withAccount, withHost, withStatus int
 	withHeader                        map[string]bool
-	forwarded                         int // had an X-Forwarded-For that was not followed
+	trustsProxies                     bool
+	withForwardedFor, viaProxy        int
+	forwarded                         int // had no account, and an X-Forwarded-For that was not followed
 	limited                           int // got 429 in reality
 }
 
-func (e *evidence) add(req *request, caller ratelimit.Key) {
+func (e *evidence) add(req *request, caller ratelimit.Key, viaProxy bool) {
 	count := func(n *int, condition bool) {
 		if condition {
 			*n++
@@ -32,7 +34,9 @@ func (e *evidence) add(req *request, caller ratelimit.Key) {
 	count(&e.withAccount, caller.Account() != "")
 	count(&e.withHost, req.Host != "")
 	count(&e.withStatus, req.Status != 0)
-	count(&e.forwarded, req.ForwardedFor != "" && caller.IP() == req.Client)
+	count(&e.withForwardedFor, req.ForwardedFor != "")
+	count(&e.viaProxy, viaProxy)
+	count(&e.forwarded, req.ForwardedFor != "" && !viaProxy && caller.Account() == "")
 	count(&e.limited, req.Status == http.StatusTooManyRequests)
 	for name, values := range req.http.Header {
 		if values[0] != "" {
@@ -45,6 +49,9 @@ func (e *evidence) add(req *request, caller ratelimit.Key) {
 func (r *run) notes(log *accesslog.Summary) (notes []string) {
 	if note := r.proxyNote(log.Requests); note != "" {
 		notes = append(notes, note)
+	}
+	if log.Strays > 0 {
+		notes = append(notes, fmt.Sprintf("%d of the requests are dated far from all the others, as by a wrong clock. They were replayed, but do not count towards the log's length, and the timeline has them at its ends.", log.Strays))
 	}
 	for i, rule := range r.rules.Rules() {
 		notes = append(notes, r.ruleNotes(rule, r.outcome.Rules[i], log)...)
@@ -71,7 +78,7 @@ func (r *run) ruleNotes(rule *rules.Rule, outcome *Rule, log *accesslog.Summary)
 		// A bucket's burst is spent and refilled within a second, whatever its window.
 		fine := p.Window <= 2*time.Second || strings.Contains(p.Limit.String(), "burst") && time.Duration(p.Limit.Count()) > p.Window/time.Second
 		note(fine && log.WholeSeconds, "The log's times are in whole seconds, so it cannot judge a limit as fine as %v: the real figures could be higher or lower.", p.Limit)
-		note(p.Window >= time.Hour && log.To.Sub(log.From) < p.Window*9/10, "The log is shorter than the window of %v, so more callers may reach that limit than it shows.", p.Limit)
+		note(p.Window >= time.Hour && !log.Covers(p.Window), "The log is shorter than the window of %v, so more callers may reach that limit than it shows.", p.Limit)
 	}
 	for _, header := range headersOf(rule.Rule) {
 		note(!r.evidence.withHeader[header], "The log has no %s header, so rule %q was replayed by address.", header, rule.Name)
@@ -109,6 +116,10 @@ func (r *run) proxyNote(requests int) string {
 	}
 	const mend = ` Then each "caller" here is a crowd. Log X-Forwarded-For, and name the proxy's networks in --trusted-proxies.`
 	switch {
+	case r.evidence.trustsProxies && r.evidence.withForwardedFor == 0:
+		return "The log has no X-Forwarded-For, so the trusted proxies changed nothing: each caller is the address that was logged."
+	case r.evidence.trustsProxies && r.evidence.viaProxy == 0:
+		return "No request with an X-Forwarded-For is from the trusted proxies, so they changed nothing: each caller is the address that was logged."
 	case r.evidence.forwarded*2 > requests:
 		return `Most requests have an X-Forwarded-For, so the "callers" here are probably a CDN or a load balancer. Name its networks in --trusted-proxies to see the clients behind it.`
 	case ofCloudflare*2 > requests:

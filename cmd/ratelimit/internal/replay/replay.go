@@ -131,18 +131,19 @@ func NewClients(trustedProxies []string) *Clients {
 	return c
 }
 
-// Of returns the key of an entry's client.
-func (c *Clients) Of(e *accesslog.Entry) ratelimit.Key {
+// Of returns the key of an entry's client, and whether a trusted proxy named it.
+func (c *Clients) Of(e *accesslog.Entry) (key ratelimit.Key, viaProxy bool) {
 	addr, err := netip.ParseAddr(e.Client)
 	if err != nil {
-		return ratelimit.CustomKey(rules.HostKind, e.Client)
+		return ratelimit.CustomKey(rules.HostKind, e.Client), false
 	}
 	if c.byIP == nil || e.ForwardedFor == "" {
-		return c.limiter.IPKey(addr)
+		return c.limiter.IPKey(addr), false
 	}
 	v := c.byIP.Check(http.Header{}, &http.Request{RemoteAddr: e.Client, Header: http.Header{forwardedFor: {e.ForwardedFor}}})
 	defer v.Done()
-	return c.byIP.Decision(v.Request().Context()).Key
+	key = c.byIP.Decision(v.Request().Context()).Key
+	return key, key != c.limiter.IPKey(addr)
 }
 
 // NameOf returns a key as reports show it. An address or a host name stands alone, and any other key has its kind.
@@ -152,6 +153,9 @@ func NameOf(key ratelimit.Key) string {
 		if name, ok := strings.CutPrefix(text, prefix); ok {
 			return name
 		}
+	}
+	if key.Account() == "" { // It has the value of a header, which may be a secret.
+		return accesslog.WithoutSecrets(text)
 	}
 	return text
 }

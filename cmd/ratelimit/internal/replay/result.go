@@ -82,7 +82,8 @@ type CallerRule struct {
 	Name    string   `json:"name"`
 	Refused int      `json:"refused"`
 	Banned  bool     `json:"banned"`
-	Peaks   []string `json:"peaks"` // of the key that was refused first, such as "412/m"
+	Key     string   `json:"key"`   // that was refused first, which need not be the caller's own
+	Peaks   []string `json:"peaks"` // of that key, such as "412/m"
 
 	rule  *Rule
 	meter Meter

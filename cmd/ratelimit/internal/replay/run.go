@@ -48,7 +48,7 @@ func newRun(c Candidate, log *accesslog.Summary) (_ *run, err error) {
 		outcome: Outcome{Name: c.Name, Affected: []*Caller{}, Timeline: newTimeline(log.From, log.To)},
 		clients: NewClients(c.Config.Server.TrustedProxies), now: log.From,
 		requests: map[ratelimit.Key]int{}, affected: map[ratelimit.Key]*Caller{},
-		evidence: evidence{withHeader: map[string]bool{}},
+		evidence: evidence{withHeader: map[string]bool{}, trustsProxies: len(c.Config.Server.TrustedProxies) > 0},
 	}
 	clock := func() time.Time { return r.now }
 	limiter := ratelimit.New(ratelimit.Config{
@@ -108,12 +108,16 @@ func newRule(settings *rules.Rule, limits []ratelimit.Limit, windows []time.Dura
 
 func (r *run) replay(req *request) error {
 	r.now = req.Start
-	key, httpRequest := r.identify(req)
+	key, viaProxy := r.clients.Of(req.Entry)
+	httpRequest := req.http
+	if caller := r.accountOf(req); caller.Account != "" {
+		key, httpRequest = ratelimit.AccountKey(caller.Account), req.http.WithContext(accounts.As(req.http.Context(), caller))
+	}
 	if r.rules.ByRoute() {
 		httpRequest.URL = URLOf(req.Path)
 	}
 	r.requests[key]++
-	r.evidence.add(req, key)
+	r.evidence.add(req, key, viaProxy)
 
 	// A request that got no response, or whose status is not logged, counts as one that succeeded.
 	status, mostKeys := cmp.Or(req.Status, http.StatusOK), len(r.requests)
@@ -124,7 +128,7 @@ func (r *run) replay(req *request) error {
 			rule.refuse(r.caller(key, req), d, meter, r.now)
 		}
 	})
-	for !r.now.Before(r.outcome.Timeline[r.period].End) {
+	for r.period+1 < len(r.outcome.Timeline) && !r.now.Before(r.outcome.Timeline[r.period].End) {
 		r.period++
 	}
 	period := &r.outcome.Timeline[r.period]
@@ -142,25 +146,23 @@ func (r *run) replay(req *request) error {
 	return nil
 }
 
-// identify returns a request's caller, and the request with any account in its context.
-func (r *run) identify(req *request) (ratelimit.Key, *http.Request) {
-	if r.directory != nil {
-		user := req.User
-		if req.Status == http.StatusUnauthorized { // Servers log the name that came with a wrong password too.
-			user = ""
-		}
-		if caller := r.directory.Logged(req.http.Header, user); caller.Account != "" {
-			return ratelimit.AccountKey(caller.Account), req.http.WithContext(accounts.As(req.http.Context(), caller))
-		}
+// accountOf returns the account that the log shows for a request, if a rule needs it.
+func (r *run) accountOf(req *request) accounts.Caller {
+	if r.directory == nil {
+		return accounts.Caller{}
 	}
-	return r.clients.Of(req.Entry), req.http
+	user := req.User
+	if req.Status == http.StatusUnauthorized { // Servers log the name that came with a wrong password too.
+		user = ""
+	}
+	return r.directory.Logged(req.http.Header, user)
 }
 
 // caller returns the tally of a caller who is being refused.
 func (r *run) caller(key ratelimit.Key, req *request) *Caller {
 	c := r.affected[key]
 	if c == nil {
-		c = &Caller{Name: NameOf(key), Route: req.Method + " " + req.Path, Agent: req.Agent}
+		c = &Caller{Name: NameOf(key), Route: req.Method + " " + accesslog.WithoutSecrets(req.Path), Agent: req.Agent}
 		r.affected[key] = c
 	}
 	return c
@@ -184,7 +186,7 @@ func (rule *Rule) refuse(c *Caller, d *ratelimit.Decision, meter Meter, now time
 	rule.add(now)
 	i := slices.IndexFunc(c.Rules, func(r *CallerRule) bool { return r.rule == rule })
 	if i < 0 {
-		i, c.Rules = len(c.Rules), append(c.Rules, &CallerRule{Name: rule.Name, Peaks: []string{}, rule: rule, meter: meter})
+		i, c.Rules = len(c.Rules), append(c.Rules, &CallerRule{Name: rule.Name, Key: NameOf(d.Key), Peaks: []string{}, rule: rule, meter: meter})
 		rule.CallersRefused++
 	}
 	if c.Rules[i].Refused++; !d.BannedUntil.IsZero() && !c.Rules[i].Banned {

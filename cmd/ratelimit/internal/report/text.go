@@ -92,7 +92,7 @@ func (t *text) affected(o *replay.Outcome) {
 	}
 	t.table(rows)
 	if more := len(o.Affected) - callersInText; more > 0 {
-		t.lines("  ", fmt.Sprintf("and %s more, which --html and --json list", number(more)))
+		t.lines("  ", fmt.Sprintf("and %s more; --html lists up to %d, and --json all", number(more), callersOnPage))
 	}
 	worst := worstPeriod(o)
 	t.WriteString("\n")
@@ -127,6 +127,9 @@ func SuggestionText(s *suggest.Suggestion) string {
 		if t.table(rows); len(s.Outliers) > callersInText {
 			t.lines("  ", "and more, which --html and --json list")
 		}
+	}
+	for _, advice := range s.Advice {
+		t.paragraph(advice)
 	}
 	if len(s.Routes) > 0 {
 		t.paragraph("Routes that need a rule of their own:")

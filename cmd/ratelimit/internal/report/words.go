@@ -99,7 +99,7 @@ func skipped(s *accesslog.Summary) string {
 	}
 	text := "Skipped " + count(s.SkippedLines, "line")
 	if s.WithoutRequest > 0 {
-		text += fmt.Sprintf(": %s unreadable, and %s without an HTTP request", number(s.SkippedLines-s.WithoutRequest), number(s.WithoutRequest))
+		text += fmt.Sprintf(": %s unreadable, and %s without a request for a path", number(s.SkippedLines-s.WithoutRequest), number(s.WithoutRequest))
 	}
 	return text + ". The first is " + plain(s.FirstSkipped.String())
 }
@@ -116,6 +116,9 @@ func refusedBy(c *replay.Caller, o *replay.Outcome) string {
 	var parts []string
 	for _, rule := range c.Rules {
 		text := strings.Join(rule.Peaks, ", ")
+		if rule.Key != c.Name {
+			text += " as " + cut(48, rule.Key)
+		}
 		if len(o.Rules) > 1 {
 			text = rule.Name + ": " + text
 		}

@@ -32,7 +32,7 @@ type dimension struct {
 func dimensionsOf(rule *replay.Rule, kind Kind, log *accesslog.Summary) (dimensions []dimension) {
 	for i, p := range rule.Peaks {
 		tooFine := p.Window == time.Second && (log.WholeSeconds || kind == Login || kind == Slow)
-		tooLong := p.Window > time.Minute && log.To.Sub(log.From) < p.Window*9/10
+		tooLong := p.Window > time.Minute && !log.Covers(p.Window)
 		if tooFine || tooLong {
 			continue
 		}

@@ -73,7 +73,7 @@ func findRoutes(log *accesslog.Log, clients *replay.Clients) ([]Route, error) {
 		mean, meanOfOthers := s.duration/time.Duration(s.requests), (total-s.duration)/time.Duration(max(log.Requests-s.requests, 1))
 		switch {
 		case s.requests < enoughRequests || s.missing*2 > s.requests: // Scanners ask for logins that a site does not have.
-		case strings.HasPrefix(s.pattern, "POST ") && (loginPath.MatchString(s.pattern) || s.denied*2 > s.requests):
+		case s.takesCredentials():
 			add(s, Login, fmt.Sprintf("it seems to take credentials, and %d of its %d requests got 401 or 403", s.denied, s.requests))
 		case mean >= slowAtLeast && mean >= slowFactor*meanOfOthers && s.requests < log.Requests:
 			add(s, Slow, fmt.Sprintf("it takes %v on average, and the other routes %v", mean.Round(time.Millisecond), meanOfOthers.Round(time.Millisecond)))
@@ -93,6 +93,12 @@ func findRoutes(log *accesslog.Log, clients *replay.Clients) ([]Route, error) {
 }
 
 var loginPath = regexp.MustCompile(`(?i)[/_.-](log[_-]?in|sign[_-]?(in|up)|register|sessions?|token|password|otp|2fa|mfa|auth|authenticate|xmlrpc)([/_.-]|$)`)
+
+func (s routeStats) takesCredentials() bool {
+	// A route that nobody ever got into is one that the server forbids, and no login.
+	mostlyDenied := s.denied*2 > s.requests && s.denied+s.missing < s.requests
+	return strings.HasPrefix(s.pattern, "POST ") && (loginPath.MatchString(s.pattern) || mostlyDenied)
+}
 
 // countRoutes returns the totals of each pattern, the most requested first, and the duration of all requests.
 func countRoutes(log *accesslog.Log) (_ []routeStats, total time.Duration, _ error) {
@@ -138,7 +144,8 @@ func countByCaller(log *accesslog.Log, clients *replay.Clients, routes []routeSt
 		return counts, nil
 	}
 	return counts, log.Each(func(e *accesslog.Entry) error {
-		key, pattern := clients.Of(e), patternOf(e)
+		key, _ := clients.Of(e)
+		pattern := patternOf(e)
 		c := counts[key]
 		if c == nil {
 			if len(counts) == replay.MaxCallers {

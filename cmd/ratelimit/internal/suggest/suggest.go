@@ -32,6 +32,7 @@ type Suggestion struct {
 	Spare    float64         `json:"spare"` // the percentage of callers that it had to leave alone
 	Peaks    []*replay.Peaks `json:"peaks"` // of each caller, over all routes
 	Outliers []Outlier       `json:"outliers"`
+	Advice   []string        `json:"advice"` // on the outliers
 	Routes   []Route         `json:"routes"`
 	Config   string          `json:"config"`
 }
@@ -76,7 +77,7 @@ func Suggest(log *accesslog.Log, spare float64, trustedProxies []string) (s *Sug
 		}
 	}
 	s.Outliers = outliers(ranked, s.Candidates[0].Affected)
-	s.addNotes()
+	s.Advice, s.Notes = s.advice(), append(s.Notes, s.notes()...)
 	return s, nil
 }
 
@@ -113,20 +114,27 @@ func outliers(ranked []standing, affected []*replay.Caller) []Outlier {
 	return found
 }
 
-func (s *Suggestion) addNotes() {
+func (s *Suggestion) advice() []string {
+	advice := []string{}
 	if i := slices.IndexFunc(s.Outliers, func(o Outlier) bool { return o.Refused == 0 }); i >= 0 && s.Spare < 100 {
 		enough := math.Floor(1000*float64(s.Callers-len(s.Outliers))/float64(s.Callers)) / 10
-		s.Notes = append(s.Notes, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. With --spare %v they need not.", s.Spare, s.Callers, enough))
+		advice = append(advice, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. With --spare %v they need not.", s.Spare, s.Callers, enough))
 	}
 	if s.Refused*10 > s.Requests {
-		s.Notes = append(s.Notes, "The few callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or raise --spare.")
+		advice = append(advice, "The few callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or raise --spare.")
 	}
+	return advice
+}
+
+// notes says which limits the log cannot judge.
+func (s *Suggestion) notes() (notes []string) {
 	if s.WholeSeconds {
-		s.Notes = append(s.Notes, "The log's times are in whole seconds, so its peaks per second are rough, and no limit per second is suggested.")
+		notes = append(notes, "The log's times are in whole seconds, so its peaks per second are rough, and no limit per second is suggested.")
 	}
-	if s.To.Sub(s.From) < windows[len(windows)-1]*9/10 {
-		s.Notes = append(s.Notes, "The log covers less than a day. Real peaks for any window longer than the log will be higher, so no limit is suggested for one.")
+	if !s.Covers(windows[len(windows)-1]) {
+		notes = append(notes, "The log covers less than a day. Real peaks for any window longer than the log will be higher, so no limit is suggested for one.")
 	}
+	return notes
 }
 
 // A rulesFile is all of a suggested file but its limits.
