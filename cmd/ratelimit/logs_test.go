@@ -63,11 +63,13 @@ func loggingCaddy(t *testing.T, log string) string {
 	return startCaddy(t, addr, fmt.Sprintf(":%s {\nbind 127.0.0.1\nrespond ok\nlog {\noutput file %s\n}\n}", testserver.Port(addr), log))
 }
 
-func loggingTraefik(t *testing.T, log string) string {
-	return startTraefik(t, fmt.Sprintf(`http:
+func loggingTraefik(format string) func(*testing.T, string) string {
+	return func(t *testing.T, log string) string {
+		return startTraefik(t, fmt.Sprintf(`http:
   routers: {app: {rule: 'PathPrefix("/")', service: app}}
   services: {app: {loadBalancer: {servers: [{url: "%s"}]}}}`, app(t, showCaller)),
-		"--accesslog.filepath="+log, "--accesslog.format=json", "--accesslog.fields.headers.names.User-Agent=keep")
+			"--accesslog.filepath="+log, "--accesslog.format="+format, "--accesslog.fields.headers.names.User-Agent=keep")
+	}
 }
 
 // awaitFile waits until a server has logged a request that it has answered.
@@ -92,7 +94,8 @@ func TestTheLogsOfRealServers(t *testing.T) {
 		"Apache, common":            {start: loggingApache(`%h %l %u %t "%r" %>s %b`), logsTLS: true},
 		"Apache, virtual host":      {start: loggingApache(`%V:%p %h %l %u %t "%r" %>s %O "%{Referer}i" "%{User-Agent}i"`), agent: true, host: true, logsTLS: true},
 		"Caddy":                     {start: loggingCaddy, agent: true, host: true, fractions: true},
-		"Traefik":                   {start: loggingTraefik, agent: true, host: true, fractions: true},
+		"Traefik":                   {start: loggingTraefik("json"), agent: true, host: true, fractions: true},
+		"Traefik, text":             {start: loggingTraefik("common")},
 	} {
 		t.Run(name, func(t *testing.T) { checkLog(t, s) })
 	}

@@ -86,6 +86,10 @@ func (p *parser) parseCommon(line string, e *Entry) (err error) {
 		return err
 	}
 	request, after, found := cutUnescaped(after, `" `)
+	if strings.HasPrefix(after, "HTTP/") { // Traefik does not escape a quote, so the one found was the end of the target.
+		request += `"`
+		_, after, found = cutUnescaped(after, `" `)
+	}
 	if !found {
 		return errors.New("it ends before its status")
 	}
