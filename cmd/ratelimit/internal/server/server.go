@@ -69,20 +69,24 @@ func Run(ctx context.Context, source Source) error {
 	}
 
 	failed := make(chan error, 2)
-	public, err := listen(s.settings.Listen, s.settings.TLS, handler, s.settings.Upstream != "")
-	if err != nil {
-		return err
-	}
+	// The public address opens last, so whoever waits for it finds the admin listener open too.
+	var private *listener
 	if admin := s.settings.Admin; admin.Listen != "" {
-		private, err := listen(admin.Listen, s.settings.TLS, control.New(control.Config{
+		private, err = listen(admin.Listen, s.settings.TLS, control.New(control.Config{
 			Admin: admin, Limiter: s.limiter, Index: store.Index,
 			Rules: func() *rules.Set { return s.current.Load().rules }, Draining: func() bool { return ctx.Err() != nil },
 		}), false)
 		if err != nil {
 			return err
 		}
-		go private.serve(failed)
 		defer private.close()
+	}
+	public, err := listen(s.settings.Listen, s.settings.TLS, handler, s.settings.Upstream != "")
+	if err != nil {
+		return err
+	}
+	if private != nil {
+		go private.serve(failed)
 		slog.Info("the admin listener is up", "address", private.Addr().String())
 	}
 	go public.serve(failed)
