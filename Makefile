@@ -1,4 +1,5 @@
-MODULES := . internal/doctest internal/sqltest $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit _examples bench stress
+QUICK_MODULES := . $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit internal/doctest
+MODULES := $(QUICK_MODULES) internal/sqltest _examples bench stress
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
@@ -7,20 +8,19 @@ RELEASES := 686da26 1d24e7e
 FUZZTIME ?= 30s
 SEEDS ?= 10000
 
-.PHONY: run test test-slow lint fuzz bench stress
+.PHONY: run test test-all lint fuzz bench stress
 
 # Pass the demo's flags in ARGS: make run ARGS="-store redis://127.0.0.1:6379"
 run:
 	go -C _examples build -o ../bin/server ./server
 	@exec bin/server $(ARGS)
 
-# Every test but those that are named TestSlow_*. This has to take under five minutes on two cores.
+# This has to take under five minutes on two cores, with nothing compiled yet.
 test:
-	@.ci/test quick $(MODULES)
+	@.ci/test quick $(QUICK_MODULES)
 
-# The tests that are slow by nature, such as those that install modules or drive a browser.
-test-slow:
-	@.ci/test slow $(MODULES)
+test-all:
+	@.ci/test all $(MODULES)
 
 lint: $(LINT) $(APIDIFF)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }

@@ -122,7 +122,7 @@ var sharedChecker = sync.OnceValues(func() (*checker, error) {
 // exportFiles builds the packages, and returns the files that hold their export data, in the same order.
 func exportFiles(paths ...string) ([]string, error) {
 	args := []string{"list", "-export", "-f", "{{.Export}}"}
-	// Under make test, the other modules have already built these packages with the race detector.
+	// Under make test-all, the other modules have already built these packages with the race detector.
 	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
 		args = append(args, "-race")
 	}
