@@ -21,6 +21,7 @@ type load struct {
 	keys        int
 	perSecond   int // zero is as fast as they are answered
 	lasts       time.Duration
+	minPerKey   int // a slow machine goes on for up to a minute longer, to send this many requests for each key
 }
 
 // counts is what the clients saw.
@@ -56,7 +57,7 @@ func (l load) run(t *testing.T, addrs []string, prefix string) *counts {
 				if l.perSecond > 0 {
 					time.Sleep(time.Until(start.Add(time.Duration(n) * time.Second / time.Duration(l.perSecond))))
 				}
-				if time.Since(start) > l.lasts {
+				if time.Since(start) > l.lasts && int(n) >= l.minPerKey*l.keys {
 					return
 				}
 				key := int(n) % l.keys

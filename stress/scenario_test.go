@@ -123,6 +123,7 @@ func (s scenario) run(t *testing.T) string {
 	w := s.startStore(t)
 	addrs := s.startApps(t, w)
 	s.load.connections = max(s.load.connections, s.instances)
+	s.load.minPerKey = limit + limit/5
 	if s.roundTrip > time.Millisecond { // a first connection takes longer than the timeout
 		load{connections: 8, keys: 100, perSecond: 50, lasts: 2 * time.Second}.run(t, addrs, "warm")
 		w.collect(t)
