@@ -1,5 +1,5 @@
-QUICK_MODULES := . $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) cmd/ratelimit internal/doctest
-MODULES := $(QUICK_MODULES) internal/sqltest _examples bench stress
+QUICK_MODULES := . cmd/ratelimit
+MODULES := $(QUICK_MODULES) $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/doctest internal/sqltest _examples bench stress
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
@@ -15,7 +15,8 @@ run:
 	go -C _examples build -o ../bin/server ./server
 	@exec bin/server $(ARGS)
 
-# This has to take under five minutes on two cores, with nothing compiled yet.
+# This has to take under five minutes on two cores, with nothing compiled yet. That leaves out contrib and
+# the manual, whose frameworks take minutes to compile.
 test:
 	@.ci/test quick $(QUICK_MODULES)
 
