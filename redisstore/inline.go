@@ -16,8 +16,8 @@ type inlineClient struct {
 }
 
 type clone struct {
-	*redis.Client
-	made time.Time
+	client *redis.Client // Embedding it would have the compiler spend seconds on wrappers for its methods.
+	made   time.Time
 }
 
 // cloneLife is short because a clone lacks the hooks that the original gets later.
@@ -39,8 +39,8 @@ func (c *inlineClient) get() *redis.Client {
 	latest := c.latest.Load()
 	if latest == nil || time.Since(latest.made) > cloneLife {
 		latest = &clone{c.original.WithTimeout(o.ReadTimeout), time.Now()}
-		latest.Options().ContextTimeoutEnabled = true // These are the clone's own options.
+		latest.client.Options().ContextTimeoutEnabled = true // These are the clone's own options.
 		c.latest.Store(latest)
 	}
-	return latest.Client
+	return latest.client
 }
