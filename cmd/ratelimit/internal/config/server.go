@@ -159,7 +159,7 @@ func checkProxy(name string) error {
 }
 
 func checkStore(address string) error {
-	_, err := stores.Parse(address)
+	_, err := stores.Parse(address, "")
 	return err
 }
 

@@ -58,7 +58,7 @@ func Run(ctx context.Context, source Source) error {
 		return err
 	}
 	s.settings = c.Server
-	open, _ := stores.Parse(s.settings.Store) // It has been checked.
+	open, _ := stores.Parse(s.settings.Store, "") // It has been checked.
 	store, err := open(ctx)
 	if err != nil {
 		return err

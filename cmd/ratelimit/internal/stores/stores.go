@@ -31,7 +31,7 @@ type Store struct {
 type Opener func(context.Context) (Store, error)
 
 // Parse does no I/O. Its errors leave out the URL, which may have a password.
-func Parse(text string) (Opener, error) {
+func Parse(text, password string) (Opener, error) {
 	scheme, rest, _ := strings.Cut(text, "://")
 	switch scheme = strings.ToLower(scheme); scheme {
 	case "", "memory":
