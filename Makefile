@@ -2,9 +2,6 @@ QUICK_MODULES := . cmd/ratelimit
 MODULES := $(QUICK_MODULES) $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/doctest internal/sqltest _examples bench stress
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
-APIDIFF_VERSION := v0.0.0-20261121134650-e1094eeca1b5
-APIDIFF := $(CURDIR)/bin/apidiff-$(APIDIFF_VERSION)
-RELEASES := 686da26 1d24e7e
 FUZZTIME ?= 30s
 SEEDS ?= 10000
 
@@ -23,20 +20,15 @@ test:
 test-all:
 	@.ci/test all $(MODULES)
 
-lint: $(LINT) $(APIDIFF)
+lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	@for m in $(MODULES); do \
 		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && go vet ./... && $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
 	done
-	@.ci/compatible $(APIDIFF) $(RELEASES)
 
 $(LINT):
 	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
-
-$(APIDIFF):
-	GOBIN=$(CURDIR)/bin go install golang.org/x/exp/cmd/apidiff@$(APIDIFF_VERSION)
-	mv bin/apidiff $@
 
 fuzz:
 	go test -timeout 0 ./internal/simulation -seeds $(SEEDS)

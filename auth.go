@@ -1,6 +1,7 @@
 package ratelimit
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -9,13 +10,13 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/auth"
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/memstore"
 )
 
-// FailedAuth returns the auth throttle of [Config.FailedAuth] as a rule, named "failed-auth",
-// and panics if that is not set. Verifiers run behind it without being mounted.
-// Use it with [Limiter.IPKey] to inspect or reset an address.
+// FailedAuth returns the auth throttle of [Config.FailedAuth] as a rule, named "failed-auth".
+// Verifiers run behind it without being mounted. Use it with [Limiter.IPKey] to inspect or reset an address.
 //
 // Its Handler puts the same throttle in front of the application's own
 // authentication, and counts each 401 as a failure, or the statuses that
@@ -26,42 +27,54 @@ import (
 // A failure is counted after the check, so that valid requests are never
 // refused for being many. Parallel guesses can therefore overshoot, by at most
 // MaxVerifications on each instance, and the overshoot lengthens the wait.
-func (l *Limiter) FailedAuth() *Rule {
-	must(l.failedAuth != nil, "Config.FailedAuth is not set")
-	return l.failedAuth
-}
+func (l *Limiter) FailedAuth() *Rule { return l.failedAuth() }
 
+const (
+	failedAuthName    = "failed-auth"
+	maxLocalAuthCount = 65_536 // records that the throttle keeps in memory
+)
+
+// newFailedAuth runs when the throttle is first needed, so that a limiter without verifiers has no such rule.
 func (l *Limiter) newFailedAuth() *Rule {
-	var repeats call.Layer
-	if l.config.FailedAuthOnce {
-		repeats = l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxRepeatedCredentials)))
+	policy := Allow(cmp.Or(l.config.FailedAuth, PerMinute(20)))
+	if l.config.NoFailedAuth {
+		policy = Unlimited()
 	}
 	// Whatever the limiter's outage mode, guessing stays limited.
-	rule := l.Rule("failed-auth", ByIP(), Allow(l.config.FailedAuth)).OnOutage(OutageLocal(1))
-	rule.throttle = auth.New(l.stack, repeats, l.config.MaxVerifications)
+	rule := l.newRule(failedAuthName).OnOutage(OutageLocal(1))
+	memory := l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxLocalAuthCount)))
+	rule.throttle = auth.New(l.stack, memory, l.config.MaxVerifications)
+	if err := rule.define(ByIP(), policy); err != nil {
+		panic(err.Error())
+	}
+	l.rules.Store(failedAuthName, rule)
 	if len(l.config.FailedAuthExempt) > 0 {
-		rule = rule.Skip(l.isFrom(mustParseNetworks("FailedAuthExempt", l.config.FailedAuthExempt)))
+		return rule.Skip(l.isFrom(mustParseNetworks("FailedAuthExempt", l.config.FailedAuthExempt)))
 	}
 	return rule
 }
 
-const maxRepeatedCredentials = 65_536
-
-// enterThrottle returns a pass for the credential, or a refusal. The rule is a variant of FailedAuth.
+// enterThrottle returns a pass for the credential, or a refusal. It returns neither if the
+// address may fail without limit. The rule is a variant of FailedAuth.
 func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, *call.Member) {
-	address := c.ipKey()
-	key, policy := r.storeKey(address, ""), r.choose(c.entry, address).policy
+	address := r.limiter.addresses.Find(c.request)
+	addressKey := r.limiter.keyOfAddress(address)
+	key, policy := r.storeKey(addressKey, ""), r.choose(c.entry, addressKey).policy
+	if policy.Limits == nil {
+		return nil, nil
+	}
 	if len(policy.Penalties) > 0 {
 		r.warn("the penalties of the FailedAuth rule have no effect, since a failed credential earns no strike", nil)
 	}
-	var failure call.Member
-	r.describe(&failure, &key, choice{policy: policy}, r.costFor(c.request))
-	failure.Outage = r.outageFor(c)
+	attempt := auth.Attempt{Credential: credential, Shadow: r.shadow, LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(r.throttle)}
+	r.describe(&attempt.Failure, &key, choice{policy: policy}, r.costFor(c.request))
+	attempt.Failure.Outage = r.outageFor(c)
+	if client := clientip.Claimed(c.request, address); client.IsValid() {
+		forwarded := JoinKeys(addressKey, CustomKey("for", r.limiter.keyOfAddress(client).id))
+		attempt.Forwarded = &auth.Forwarded{Key: r.storeKey(forwarded, ""), Private: address.IsInternal()}
+	}
 
-	pass, barred := r.throttle.Enter(c.entry, auth.Attempt{
-		Credential: credential, Failure: failure, Shadow: r.shadow,
-		LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(r.throttle),
-	})
+	pass, barred := r.throttle.Enter(c.entry, attempt)
 	r.report(c.entry, barred, nil, nil)
 	return pass, barred
 }
@@ -110,7 +123,7 @@ var verifierIDs atomic.Uint64
 // verifying returns the source that verifies the credential which read finds.
 func verifying(read func(*http.Request) (user, secret string, present bool), verify verifier) KeySource {
 	id := verifierIDs.Add(1)
-	return KeySource{accounts: true, find: func(c caller) identity {
+	return KeySource{accounts: true, verifies: true, find: func(c caller) identity {
 		user, secret, present := read(c.request)
 		if !present {
 			return identity{}
@@ -125,17 +138,49 @@ func verifying(read func(*http.Request) (user, secret string, present bool), ver
 	}}
 }
 
+// prepareFor sets up the auth throttle if source needs it, so that its rule is among [Limiter.Rules] from the start.
+func (l *Limiter) prepareFor(source KeySource) {
+	if source.verifies {
+		l.failedAuth()
+	}
+}
+
+// An openCheck is the credential that a key source is verifying. Under [FirstOf], several
+// verifiers may be given the same one, and it is a failure only if none of them accepts it.
+type openCheck struct {
+	user, secret string
+	pass         *auth.Pass
+	rejected     bool
+}
+
+// open takes the credential through the auth throttle, unless it is the one that is open already.
+func (o *openCheck) open(c caller, credential auth.Credential) (barred *call.Member) {
+	if o.pass != nil && o.user == credential.User && o.secret == credential.Secret {
+		return nil
+	}
+	o.close(c)
+	if throttle := c.rule.limiter.FailedAuth(); !throttle.skips(c.request) {
+		o.user, o.secret = credential.User, credential.Secret
+		o.pass, barred = throttle.enterThrottle(c, credential)
+	}
+	return barred
+}
+
+// close counts the credential as a failure if it was one, and gives up its pass.
+func (o *openCheck) close(c caller) {
+	closed := *o
+	*o = openCheck{}
+	defer closed.pass.Release()
+	if closed.rejected {
+		c.rule.limiter.FailedAuth().countFailure(c.entry, closed.pass)
+	}
+}
+
 // throttled runs the verifier, unless the auth throttle refuses.
 func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.Verified, barred *call.Member) {
-	var pass *auth.Pass
-	failedAuth := c.rule.limiter.failedAuth
-	if failedAuth != nil && !failedAuth.skips(c.request) {
-		if pass, barred = failedAuth.enterThrottle(c, credential); barred != nil {
-			return scope.Verified{}, barred
-		}
-		defer pass.Release()
+	if barred = c.check.open(c, credential); barred != nil {
+		return scope.Verified{}, barred
 	}
-
 	account, ok, err := verify(c.entry, credential.User, credential.Secret)
 	if err == nil && ok && account == "" {
 		err = errors.New("it accepted a credential, but returned no account")
@@ -147,11 +192,12 @@ func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.
 		c.rule.lookupFailed(c.entry, c.ipKey(), fmt.Errorf("the verifier failed: %w", err), warning)
 		return scope.Verified{Failed: true}, nil
 	case ok:
-		pass.Succeed()
+		c.check.rejected = false
+		c.check.pass.Succeed()
+		c.check.close(c)
 		return scope.Verified{Account: account}, nil
-	case pass != nil:
-		failedAuth.countFailure(c.entry, pass)
 	}
+	c.check.rejected = true
 	return scope.Verified{}, nil
 }
 
@@ -164,6 +210,7 @@ func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.
 func (l *Limiter) RequireAccount(source KeySource, unauthorized http.Handler) func(http.Handler) http.Handler {
 	must(source.find != nil && unauthorized != nil, "RequireAccount needs a key source and a handler")
 	must(source.accounts, "RequireAccount: the key source can never find an account")
+	l.prepareFor(source)
 	return func(next http.Handler) http.Handler {
 		must(next != nil, "RequireAccount: the handler is nil")
 		return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
@@ -187,7 +234,7 @@ func (l *Limiter) CheckAccount(source KeySource, h http.Header, r *http.Request)
 		who := c.identify(source)
 		switch account = who.key.Account(); {
 		case who.barred != nil:
-			return refuse(c, h, l.failedAuth, who.barred)
+			return refuse(c, h, l.FailedAuth(), who.barred)
 		case account == "" && who.unsure:
 			return refuse(c, h, c.rule, c.rule.unavailable(who.key))
 		}

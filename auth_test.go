@@ -2,12 +2,15 @@ package ratelimit_test
 
 import (
 	"context"
+	"crypto/rand"
+	"fmt"
 	"log/slog"
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
 	"runtime"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -63,7 +66,11 @@ func eachAPI(t *testing.T, f func(t *testing.T, open func(store.Store) *api)) {
 	}
 }
 
-var right, wrong = basic("alice", "right"), basic("alice", "wrong")
+var right = basic("alice", "right")
+
+// wrong and wrongKey are a new guess each time, since one that is repeated counts once.
+func wrong(r *http.Request)    { r.SetBasicAuth("alice", rand.Text()) }
+func wrongKey(r *http.Request) { r.Header.Set("X-API-Key", rand.Text()) }
 
 func TestGuessing(t *testing.T) {
 	eachAPI(t, func(t *testing.T, open func(store.Store) *api) {
@@ -191,7 +198,7 @@ func TestAFailureEndsAProof(t *testing.T) {
 	require.Equal(t, 200, send(b, apiKey("k")).Code)
 	valid = false
 	require.Equal(t, 401, send(b, apiKey("k")).Code)
-	tally(a, 4, apiKey("guess"))
+	tally(a, 4, wrongKey)
 	assert.Equal(t, 429, send(b, apiKey("k")).Code)
 	assert.Equal(t, 2, checks)
 }
@@ -200,7 +207,7 @@ func TestAGuessCountsAfterADisconnect(t *testing.T) {
 	for _, s := range []store.Store{nil, newRemote()} {
 		ctx, hangUp := context.WithCancel(t.Context())
 		l, h := throttled(ratelimit.Config{Store: s}, func(context.Context, string) bool { hangUp(); return false })
-		send(h, apiKey("guess"), within(ctx))
+		send(h, wrongKey, within(ctx))
 		assert.Equal(t, 1, failures(t, l))
 	}
 }
@@ -319,14 +326,14 @@ func TestTheLineIsBounded(t *testing.T) {
 func TestExemptNetworks(t *testing.T) {
 	l, h := throttled(ratelimit.Config{FailedAuthExempt: []string{"192.0.2.0/24"}}, func(context.Context, string) bool { return false })
 	for _, h := range []http.Handler{h, l.FailedAuth().Handler(status(401))} {
-		assert.Equal(t, map[int]int{401: 20}, tally(h, 20, apiKey("guess")))
+		assert.Equal(t, map[int]int{401: 20}, tally(h, 20, wrongKey))
 	}
-	assert.Equal(t, map[int]int{401: 5, 429: 15}, tally(h, 20, apiKey("guess"), from("198.51.100.1:1")))
+	assert.Equal(t, map[int]int{401: 5, 429: 15}, tally(h, 20, wrongKey, from("198.51.100.1:1")))
 }
 
 func TestARepeatedWrongCredentialCountsOnce(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, h := throttled(ratelimit.Config{Store: newRemote(), FailedAuthOnce: true}, func(_ context.Context, key string) bool { return key == "valid" })
+		l, h := throttled(ratelimit.Config{Store: newRemote()}, func(_ context.Context, key string) bool { return key == "valid" })
 		assert.Equal(t, map[int]int{401: 5, 429: 15}, tally(h, 20, apiKey("expired")))
 		assert.Equal(t, ratelimit.ReasonFailedAuth, reason(t, send(h, apiKey("expired"))))
 		assert.Equal(t, 200, send(h, apiKey("valid")).Code)
@@ -358,4 +365,95 @@ func TestFailedAuthTakesOnlyRates(t *testing.T) {
 	require.NoError(t, l.FailedAuth().SetPolicy(ratelimit.PerKey{Of: ofCaller, Default: perMinute(3)}))
 	assert.Equal(t, map[int]int{401: 3, 429: 47}, tally(l.FailedAuth().Handler(status(401)), 50), "the default applies")
 	assert.NotEmpty(t, l.seen(ratelimit.EventLookupError))
+}
+
+func TestGuessingIsThrottledByDefault(t *testing.T) {
+	a := new(accounts)
+	h := ratelimit.Throttle(a.source(), ratelimit.PerMinute(5000))(okHandler)
+	assert.Equal(t, map[int]int{200: 20, 429: 980}, tally(h, 1000, wrong))
+	assert.Equal(t, ratelimit.ReasonFailedAuth, reason(t, send(h, right)))
+	assert.EqualValues(t, 20, a.checks.Load())
+
+	h = ratelimit.New(ratelimit.Config{NoFailedAuth: true}).RequireAccount(a.source(), status(401))(okHandler)
+	assert.Equal(t, map[int]int{401: 100}, tally(h, 100, wrong))
+}
+
+func TestTheDefaultThrottleCostsValidTrafficOneCallAndOtherRulesNone(t *testing.T) {
+	for name, edits := range map[string][]edit{"direct": {right}, "behind a balancer": {right, via("10.0.0.1", "198.51.100.1")}, "behind a CDN": {right, via("192.0.2.1", "198.51.100.1")}} {
+		s := newRemote()
+		l := newRig(ratelimit.Config{Store: s})
+		tally(l.Rule("site", ratelimit.ByIP(), perMinute(100)).Handler(okHandler), 50, edits...)
+		assert.EqualValues(t, 50, s.calls.Swap(0), name)
+		assert.Len(t, l.Rules(), 1, "nothing needs the throttle yet")
+
+		api := l.Rule("api", new(accounts).source(), perMinute(100))
+		assert.Len(t, l.Rules(), 3)
+		tally(api.Handler(okHandler), 50, edits...)
+		assert.EqualValues(t, 1+50, s.calls.Load(), name)
+	}
+}
+
+// via is a request from a client behind a peer.
+func via(peer, client string) edit {
+	return func(r *http.Request) {
+		r.RemoteAddr = peer + ":1"
+		r.Header.Set("X-Forwarded-For", client)
+	}
+}
+
+func TestBehindAnUnlistedBalancerAGuesserLocksOutNobodyElse(t *testing.T) {
+	for name, c := range map[string]struct {
+		trusted []string
+		chain   string
+	}{
+		"one balancer":           {chain: "%s"},
+		"two":                    {chain: "%s, 10.0.0.2"},
+		"only the inner trusted": {chain: "%s, 10.0.0.2", trusted: []string{"10.0.0.1"}},
+		"a forged start":         {chain: "198.51.100.2, %s"},
+	} {
+		a := new(accounts)
+		h := newRig(ratelimit.Config{Store: newRemote(), TrustedProxies: c.trusted}).RequireAccount(a.source(), status(401))(okHandler)
+		guesser, other := via("10.0.0.1", fmt.Sprintf(c.chain, "198.51.100.1")), via("10.0.0.1", fmt.Sprintf(c.chain, "198.51.100.2"))
+		assert.Equal(t, map[int]int{401: 20, 429: 980}, tally(h, 1000, wrong, guesser), name)
+		assert.Equal(t, 429, send(h, right, guesser).Code, name)
+		assert.Equal(t, 200, send(h, right, other).Code, name)
+	}
+}
+
+func TestMadeUpClientsDoNotLiftTheThrottle(t *testing.T) {
+	for peer, guesses := range map[string]int{"192.0.2.1": 20, "10.0.0.1": 200} {
+		bubble(t, func(t *testing.T) {
+			a := &accounts{takes: 10 * time.Millisecond}
+			h := newRig(ratelimit.Config{Store: newRemote()}).RequireAccount(a.source(), status(401))(okHandler)
+			customer := via(peer, "203.0.113.1")
+			require.Equal(t, 200, send(h, right, customer).Code)
+
+			counts := atOnce(1000, func(i int) *httptest.ResponseRecorder {
+				return send(h, wrong, via(peer, fmt.Sprintf("198.18.%d.%d", i/256, i%256)))
+			})
+			assert.GreaterOrEqual(t, counts[401], guesses, peer)
+			assert.Less(t, counts[401], guesses+guesses*8/20, "%s overshoots by its permits at most", peer)
+			assert.Equal(t, 429, send(h, right, via(peer, "203.0.113.2")).Code, "a guess that is right looks like any other")
+			assert.Equal(t, 200, send(h, right, customer).Code, "a client goes on with the credential that it has proven")
+
+			assert.Equal(t, map[int]int{429: 20}, tally(h, 20, wrong, customer))
+			assert.Equal(t, 429, send(h, right, customer).Code, "which does not let others guess at it")
+		})
+	}
+}
+
+func TestACredentialThatALaterVerifierAcceptsIsNoFailure(t *testing.T) {
+	accepting := func(prefix string) ratelimit.KeySource {
+		return ratelimit.ByAPIKey("X-API-Key", func(_ context.Context, key string) (string, bool, error) {
+			return key, strings.HasPrefix(key, prefix), nil
+		})
+	}
+	s := newRemote()
+	l := newRig(ratelimit.Config{Store: s})
+	h := l.RequireAccount(ratelimit.FirstOf(accepting("key-"), accepting("token-")), status(401))(okHandler)
+	for i := range 30 {
+		assert.Equal(t, map[int]int{200: 30}, tally(h, 30, apiKey(fmt.Sprint("token-", i))))
+	}
+	assert.EqualValues(t, 30, s.calls.Load())
+	assert.Equal(t, map[int]int{401: 20, 429: 10}, tally(h, 30, wrongKey))
 }

@@ -188,6 +188,7 @@ func TestAFailedLookUpHasItsOwnReason(t *testing.T) {
 		Default: "free", Policies: map[string]ratelimit.Policy{"free": plan(t, "10/month"), "enterprise": plan(t, "1000/month")},
 	})
 	take(t, rule, 50)
+	require.NoError(t, rule.SetPolicy(rule.Policy())) // It forgets the last tier, as a new instance has none.
 	failure = errDown
 	w := send(rule.Handler(okHandler), as("alice"))
 	assert.Equal(t, ratelimit.ReasonLookupFailed, reason(t, w))

@@ -98,6 +98,7 @@ func TestAStandInAsksForAShortWait(t *testing.T) {
 		db := new(planDatabase)
 		rule := newRig(ratelimit.Config{Headers: ratelimit.Headers{IETFDraft10: true}}).Rule("api", byAccount, db.tiers(0))
 		tally(rule.Handler(okHandler), 5, as("alice"))
+		require.NoError(t, rule.SetPolicy(rule.Policy())) // It forgets the last tier, as a new instance has none.
 		db.tier.Store(nil)
 		for _, h := range []http.Handler{rule.Handler(okHandler), rule.Cost(10).Handler(okHandler), ratelimit.All(rule).Handler(okHandler)} {
 			w := send(h, as("alice"))

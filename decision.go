@@ -232,7 +232,7 @@ type GroupDecision struct {
 // enforced rules it has passed, the one with the fewest requests left. It
 // reports false if there was none.
 func DecisionFrom(ctx context.Context) (Decision, bool) {
-	if c := scope.From(ctx).Tightest(); c != nil {
+	if c := scope.Of(ctx).Tightest(); c != nil {
 		return newDecision(c.Member(), c), true
 	}
 	return Decision{}, false
@@ -242,7 +242,7 @@ func DecisionFrom(ctx context.Context) (Decision, bool) {
 // the rule skipped the request or is not mounted, the decision allows it and
 // has nothing to settle.
 func (r *Rule) Decision(ctx context.Context) Decision {
-	if c := scope.From(ctx).Find(&r.limiter.charges, r.name, r.shadowName); c != nil {
+	if c := scope.Of(ctx).Find(&r.limiter.charges, r.name, r.shadowName); c != nil {
 		return newDecision(c.Member(), c)
 	}
 	return Decision{Rule: r.name, Allowed: true}
@@ -250,7 +250,7 @@ func (r *Rule) Decision(ctx context.Context) Decision {
 
 // AccountFrom returns the account that a rule or [Limiter.RequireAccount] has
 // found for the request with this context, or "".
-func AccountFrom(ctx context.Context) string { return scope.From(ctx).Account() }
+func AccountFrom(ctx context.Context) string { return scope.Of(ctx).Account() }
 
 // Detach returns a context for sub-requests that are each to be counted, as in a
 // batch endpoint. With the request's own context they are part of that request,

@@ -77,7 +77,7 @@ func (g *Group) applying(req *http.Request) (rules ruleSet) {
 
 func (g *Group) mustHaveKeySources() {
 	for _, r := range g.rules {
-		must(!r.definition.Load().key.explicit, "rule %q has ExplicitKeys, so it cannot tell who a request is from; give it a key source such as ByIP or Everyone", r.name)
+		must(!r.definition.Load().key.explicit, "rule %q: %v", r.name, errExplicitKeys)
 	}
 }
 

@@ -24,8 +24,8 @@ type Headers struct {
 	// draft-ietf-httpapi-ratelimit-headers.
 	IETFDraft10 bool
 
-	// Expose adds the headers to Access-Control-Expose-Headers, so that scripts
-	// on other origins can read them. Mount CORS middleware outside the rule.
+	// Expose names the headers in Access-Control-Expose-Headers on every response. They are
+	// there anyway if CORS middleware outside the rule has allowed the request's origin.
 	Expose bool
 }
 
@@ -36,6 +36,7 @@ const (
 	headerReset        = "X-Ratelimit-Reset"
 	headerRetryAfter   = "Retry-After"
 	headerExpose       = "Access-Control-Expose-Headers"
+	headerAllowOrigin  = "Access-Control-Allow-Origin"
 	headerCacheControl = "Cache-Control"
 )
 
@@ -44,13 +45,13 @@ const noStore = "no-store"
 // exposed returns the value for Access-Control-Expose-Headers, or "".
 func (h Headers) exposed() string {
 	var names []string
-	if h.Expose && !h.NoXRateLimit {
+	if !h.NoXRateLimit {
 		names = append(names, "X-RateLimit-Limit", "X-RateLimit-Remaining", "X-RateLimit-Reset")
 	}
-	if h.Expose && h.IETFDraft10 {
+	if h.IETFDraft10 {
 		names = append(names, "RateLimit", "RateLimit-Policy")
 	}
-	if h.Expose && !h.NoRetryAfter {
+	if !h.NoRetryAfter {
 		names = append(names, headerRetryAfter)
 	}
 	return strings.Join(names, ", ")
@@ -159,13 +160,13 @@ func (l *Limiter) setOptional(h http.Header, m *call.Member) {
 	if l.config.Headers.IETFDraft10 {
 		setIETF(h, m)
 	}
-	if l.exposed != "" {
-		expose(h, l.exposed)
-	}
+	l.expose(h, l.exposed)
 }
 
-func expose(h http.Header, names string) {
-	if !slices.Contains(h[headerExpose], names) {
+// expose lets a script on another origin read the named headers, if it may read the response.
+func (l *Limiter) expose(h http.Header, names string) {
+	crossOrigin := l.config.Headers.Expose || h[headerAllowOrigin] != nil
+	if crossOrigin && names != "" && !slices.Contains(h[headerExpose], names) {
 		h[headerExpose] = append(slices.Clip(h[headerExpose]), names)
 	}
 }
@@ -197,9 +198,7 @@ func (r *Rule) HeaderSuffix(suffix string) *Rule {
 		for i, value := range [...]int64{int64(d.Limit), int64(d.Remaining), unixCeil(d.Reset)} {
 			h[names[i]] = []string{strconv.FormatInt(value, 10)}
 		}
-		if r.limiter.config.Headers.Expose {
-			expose(h, exposed)
-		}
+		r.limiter.expose(h, exposed)
 	})
 }
 

@@ -86,8 +86,10 @@ func (k Key) part(kind string) string {
 
 // IPKey returns the key that [ByIP] gives addr, which for IPv6 depends on
 // [Config.IPv6Prefix]. Requests without an address share the key of the zero Addr.
-func (l *Limiter) IPKey(addr netip.Addr) Key {
-	return Key{kindIP, clientip.Of(addr).Key(l.config.IPv6Prefix)}
+func (l *Limiter) IPKey(addr netip.Addr) Key { return l.keyOfAddress(clientip.Of(addr)) }
+
+func (l *Limiter) keyOfAddress(a clientip.Address) Key {
+	return Key{kindIP, a.Key(l.config.IPv6Prefix)}
 }
 
 // The first colon ends the kind, so one in a custom kind is escaped.

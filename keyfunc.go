@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"errors"
 	"net/http"
 	"regexp"
 	"slices"
@@ -17,6 +18,7 @@ import (
 type KeySource struct {
 	find     func(caller) identity
 	accounts bool // it may find an account
+	verifies bool // it has a verifier
 	explicit bool // its rule is not for HTTP
 }
 
@@ -26,11 +28,12 @@ type caller struct {
 	request *http.Request
 	entry   *scope.Entry // the request's context
 	visit   *Visit
+	check   *openCheck // nil unless a source that verifies is at work
 }
 
 func (c caller) ipKey() Key {
 	l := c.rule.limiter
-	return Key{kindIP, l.addresses.Find(c.request).Key(l.config.IPv6Prefix)}
+	return l.keyOfAddress(l.addresses.Find(c.request))
 }
 
 // An identity is what a [KeySource] has found.
@@ -43,6 +46,10 @@ type identity struct {
 
 // identify returns who the caller is, which is their address if source finds nobody.
 func (c caller) identify(source KeySource) (who identity) {
+	if source.verifies {
+		c.check = new(openCheck)
+		defer c.check.close(c)
+	}
 	if source.find != nil {
 		who = source.find(c)
 	}
@@ -68,11 +75,10 @@ func Everyone() KeySource {
 // ExplicitKeys is the source for a rule that sees no requests, and is given its key in
 // each call such as [Rule.Wait]. The rule's Handler and QuotaHandler panic.
 func ExplicitKeys() KeySource {
-	return KeySource{explicit: true, find: func(c caller) identity {
-		c.rule.warn("a rule with ExplicitKeys is checking requests, and limits them by address; give it a key source", nil)
-		return identity{}
-	}}
+	return KeySource{explicit: true, find: func(caller) identity { return identity{} }}
 }
+
+var errExplicitKeys = errors.New("with ExplicitKeys it cannot tell who a request is from; give it a key source such as ByIP or Everyone")
 
 // ByBasicAuth keys on the account that verify finds for a Basic-Auth user and password.
 //
@@ -90,24 +96,27 @@ func ByAPIKey(header string, verify func(ctx context.Context, apiKey string) (ac
 	must(verify != nil, "ByAPIKey needs a verifier")
 	must(headerName.MatchString(header), "ByAPIKey: %q is not a header name", header)
 	header = http.CanonicalHeaderKey(header)
-	return bySecret(verify, func(r *http.Request) string { return r.Header.Get(header) })
+	return BySecret(func(r *http.Request) string { return r.Header.Get(header) }, verify)
 }
 
 // ByBearer keys on the account that verify finds for the token in
 // "Authorization: Bearer". The verifier works as for [ByBasicAuth].
 func ByBearer(verify func(ctx context.Context, token string) (account string, ok bool, err error)) KeySource {
 	must(verify != nil, "ByBearer needs a verifier")
-	return bySecret(verify, func(r *http.Request) string {
+	return BySecret(func(r *http.Request) string {
 		if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") {
 			return strings.TrimSpace(token)
 		}
 		return ""
-	})
+	}, verify)
 }
 
 var headerName = regexp.MustCompile("^[A-Za-z0-9!#$%&'*+.^_`|~-]+$")
 
-func bySecret(verify func(context.Context, string) (string, bool, error), read func(*http.Request) string) KeySource {
+// BySecret keys on the account that verify finds for a credential anywhere in the request, such as a
+// session cookie. The function read returns it, or "" for none. The verifier works as for [ByBasicAuth].
+func BySecret(read func(*http.Request) string, verify func(ctx context.Context, secret string) (account string, ok bool, err error)) KeySource {
+	must(read != nil && verify != nil, "BySecret needs a function and a verifier")
 	return verifying(
 		func(r *http.Request) (_, secret string, present bool) {
 			secret = read(r)
@@ -139,8 +148,8 @@ func ByFunc(kind string, id func(*http.Request) string) KeySource {
 
 // FirstOf keys on the first of sources that finds somebody.
 func FirstOf(sources ...KeySource) KeySource {
-	sources, accounts := checkSources("FirstOf", sources)
-	return KeySource{accounts: accounts, find: func(c caller) identity {
+	sources = slices.Clone(sources)
+	return combine("FirstOf", sources, func(c caller) identity {
 		unsure := false
 		for _, s := range sources {
 			who := s.find(c)
@@ -152,14 +161,14 @@ func FirstOf(sources ...KeySource) KeySource {
 			unsure = who.unsure
 		}
 		return identity{unsure: unsure}
-	}}
+	})
 }
 
 // Join gives a quota to each combination of what sources find. It finds nobody
 // unless all of them find somebody.
 func Join(sources ...KeySource) KeySource {
-	sources, accounts := checkSources("Join", sources)
-	return KeySource{accounts: accounts, find: func(c caller) identity {
+	sources = slices.Clone(sources)
+	return combine("Join", sources, func(c caller) identity {
 		parts, unsure := make([]Key, len(sources)), false
 		for i, s := range sources {
 			who := s.find(c)
@@ -169,17 +178,19 @@ func Join(sources ...KeySource) KeySource {
 			parts[i] = who.key
 		}
 		return identity{key: JoinKeys(parts...), unsure: unsure}
-	}}
+	})
 }
 
-func checkSources(function string, sources []KeySource) (copied []KeySource, accounts bool) {
+// combine returns the source that uses find on sources. It panics if one of them has a mistake.
+func combine(function string, sources []KeySource, find func(caller) identity) KeySource {
+	combined := KeySource{find: find}
 	must(len(sources) > 0, "%s needs a key source", function)
 	for i, s := range sources {
 		must(s.find != nil, "%s: key source %d is empty", function, i+1)
 		must(!s.explicit, "%s: ExplicitKeys finds nobody, so it has to stand alone", function)
-		accounts = accounts || s.accounts
+		combined.accounts, combined.verifies = combined.accounts || s.accounts, combined.verifies || s.verifies
 	}
-	return slices.Clone(sources), accounts
+	return combined
 }
 
 // isFrom returns a test of whether a request's client is in networks.

@@ -71,7 +71,7 @@ func TestInventedIdentity(t *testing.T) {
 		guesses = append(guesses, apiKey("guess"+strconv.Itoa(i)))
 	}
 	assert.Equal(t, []int{200, 200, 200, 429, 429, 429, 429, 429, 429, 429}, each(h, guesses...))
-	assert.Equal(t, 1, s.Len())
+	assert.Equal(t, 2, s.Len(), "the address has a record under the rule, and one under the auth throttle")
 	assert.Equal(t, []int{200, 200}, each(h, from("192.0.2.2:1"), basic("192.0.2.1", "right")), "neither another address nor a user of that name shares it")
 }
 

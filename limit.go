@@ -98,8 +98,8 @@ func (l Limit) Soft(hardCap int) Limit {
 // instance raises an [EventThreshold], once in the period. A grant or a larger plan
 // that brings usage back under a threshold arms it again.
 //
-// A share may be above 1 for a soft limit. The policy can have only seven limits in all.
-func (l Limit) Notify(shares ...float64) Limit { return Limit{l.spec.Notify(shares...)} }
+// For a soft limit a share may be above 1, but from 10 it is taken for a mistaken percentage. The policy can have only seven limits in all.
+func (l Limit) Notify(shares ...float64) Limit { return Limit{l.spec.NotifyAtShares(shares...)} }
 
 // InFlight returns a limit of count requests at once, up to 20,000, over all
 // instances. A request holds one permit, whatever its cost, until its handler has

@@ -28,7 +28,8 @@ type Config struct {
 
 	// Timeout is how long the store may be silent before a request does without
 	// it. Time in which this process is too busy to listen does not count, nor
-	// does time in which the store answers the calls ahead. Zero is 100 ms.
+	// does time in which the store answers the calls ahead. Zero is what suits
+	// the store: 100 ms, or 250 ms for Memcached and 1 s for SQL.
 	//
 	// A request waits no longer than 10 s in all, or ten times Timeout if that is
 	// more, and then gets 503.
@@ -63,18 +64,19 @@ type Config struct {
 
 	// FailedAuth limits wrong credentials per address. Once an address is over
 	// it, no verifier runs for it, so right and wrong passwords get the same 429.
-	// Zero is no limit, and then guessing can go on through any other 429,
-	// because the right password still gets a different answer. See [Limiter.FailedAuth].
+	// A wrong credential that keeps coming, such as an expired token, counts once.
+	// Zero is 20 a minute. See [Limiter.FailedAuth].
 	FailedAuth Limit
+
+	// NoFailedAuth lets every address guess without limit. It is for verifiers
+	// that are protected in some other way.
+	NoFailedAuth bool
 
 	// FailedAuthExempt are the CIDRs and addresses of clients that FailedAuth
 	// leaves alone, such as an office.
 	FailedAuthExempt []string
 
-	// FailedAuthOnce counts a wrong credential that keeps coming, such as an
-	// expired token, once against its address on each instance, and from then on
-	// only against itself. So one broken client does not lock out its neighbours.
-	// It applies to the limiter's own verifiers.
+	// Deprecated: A repeated wrong credential always counts once.
 	FailedAuthOnce bool
 
 	// MaxVerifications is how many unproven credentials from one address an
@@ -121,7 +123,7 @@ type Limiter struct {
 	addresses *clientip.Finder
 	exposed   string // for Access-Control-Expose-Headers
 
-	failedAuth *Rule // nil without Config.FailedAuth
+	failedAuth func() *Rule
 	noRule     *Rule // counts nothing; it stands for the rule at RequireAccount
 
 	observers atomic.Pointer[[]observer] // nil without any
@@ -138,7 +140,7 @@ func New(c Config) *Limiter {
 	must(c.IPv6Prefix >= 0 && c.IPv6Prefix <= 128, "IPv6Prefix is %d, and must be from 1 to 128", c.IPv6Prefix)
 	must(c.MaxVerifications >= 0, "MaxVerifications is negative")
 	must(c.MaxWaiters >= 0 && c.MaxWaitersPerKey >= 0, "MaxWaiters or MaxWaitersPerKey is negative")
-	c.Timeout = cmp.Or(c.Timeout, 100*time.Millisecond)
+	c.Timeout = cmp.Or(c.Timeout, defaultTimeout(c.Store))
 	c.RefusalCache = cmp.Or(c.RefusalCache, 100*time.Millisecond)
 	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
 	c.MaxVerifications = cmp.Or(c.MaxVerifications, 8)
@@ -146,7 +148,7 @@ func New(c Config) *Limiter {
 	c.MaxWaitersPerKey = cmp.Or(c.MaxWaitersPerKey, 1_000)
 
 	must(c.ClientIPHeader == "" || headerName.MatchString(c.ClientIPHeader), "ClientIPHeader %q is not a header name", c.ClientIPHeader)
-	must(c.FailedAuth != Limit{} || len(c.FailedAuthExempt) == 0 && !c.FailedAuthOnce, "FailedAuthExempt and FailedAuthOnce need FailedAuth")
+	must(c.FailedAuth == Limit{} || !c.NoFailedAuth, "FailedAuth and NoFailedAuth are both set")
 	must(c.FailedAuth.spec.Algorithm != store.InFlight, "%v", errNotARate)
 	if c.Store == nil {
 		c.Store = newMemoryStore(c.Clock)
@@ -165,10 +167,18 @@ func New(c Config) *Limiter {
 	l.stack = l.newStack(c.Store)
 	l.charges = scope.Layer{Next: l.stack.Layer, OnSettle: l.reportSettlement}
 	l.noRule = l.newRule("require-account")
-	if c.FailedAuth != (Limit{}) {
-		l.failedAuth = l.newFailedAuth()
+	l.failedAuth = sync.OnceValue(l.newFailedAuth)
+	if c.FailedAuth != (Limit{}) || c.FailedAuthExempt != nil {
+		l.failedAuth() // so that a mistake in them panics now
 	}
 	return l
+}
+
+func defaultTimeout(s store.Store) time.Duration {
+	if slow, ok := s.(interface{ DefaultTimeout() time.Duration }); ok {
+		return slow.DefaultTimeout()
+	}
+	return 100 * time.Millisecond
 }
 
 func newMemoryStore(clock func() time.Time, options ...memstore.Option) store.Store {

@@ -111,7 +111,7 @@ func (r *Rule) Reset(ctx context.Context, key Key) error {
 		return err
 	}
 	if r.throttle != nil {
-		r.throttle.ForgetRepeats(key.id)
+		r.throttle.Forget(key.id)
 	}
 	r.reportCall(ctx, EventReset, m)
 	return nil

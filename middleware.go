@@ -23,6 +23,7 @@ func (r *Rule) Handler(next http.Handler) http.Handler {
 
 // Check is [Rule.Handler] without the wrapping, for frameworks whose middleware
 // has another shape. It decides req, and sets the response's headers in h.
+// Where Handler would panic, for [ExplicitKeys], Check reports an error and refuses with 503.
 func (r *Rule) Check(h http.Header, req *http.Request) *Visit { return r.alone.Check(h, req) }
 
 // Handler is the middleware, as [Rule.Handler] is for one rule. Handlers get
@@ -68,9 +69,13 @@ func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.Ser
 			continue
 		}
 		c := v.caller(r)
-		switch who := c.identify(r.definition.Load().key); { // keyfunc.go
+		source := r.definition.Load().key
+		switch who := c.identify(source); { // keyfunc.go
+		case source.explicit:
+			r.lookupFailed(c.entry, who.key, errExplicitKeys, errExplicitKeys.Error())
+			return refuse(c, h, r, r.unavailable(who.key))
 		case who.barred != nil && !r.shadow:
-			return refuse(c, h, g.limiter.failedAuth, who.barred)
+			return refuse(c, h, g.limiter.FailedAuth(), who.barred)
 		case who.anonymous && r.skipAnonymous:
 			applies.remove(i)
 		default:

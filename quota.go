@@ -111,7 +111,7 @@ func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _
 		c := v.caller(r)
 		who := c.identify(r.definition.Load().key)
 		if who.barred != nil {
-			return nil, refuse(c, h, g.limiter.failedAuth, who.barred)
+			return nil, refuse(c, h, g.limiter.FailedAuth(), who.barred)
 		}
 		if who.anonymous && r.skipAnonymous {
 			continue

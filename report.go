@@ -159,7 +159,7 @@ func (r *Rule) lookupFailed(ctx context.Context, key Key, err error, warning str
 	if warning != "" {
 		r.warn(warning, nil)
 	} else {
-		r.warn("using the default policy, unless the caller's own is cached", err)
+		r.warn("using the default policy, unless the caller's own is known from before", err)
 	}
 }
 

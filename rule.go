@@ -189,8 +189,7 @@ func (r *Rule) OnOutage(mode OutageMode) *Rule {
 // refuses and sets no header. It has records of its own, so neither its usage
 // nor the penalties it would impose touch the rule that is enforced.
 //
-// It shares the rule's policies, so SetPolicy on it changes the enforced rule
-// too. To try other limits, make a rule with another name and shadow that.
+// It shares the rule's policies. To try other limits beside them, see [Policy.Shadow].
 func (r *Rule) Shadow() *Rule {
 	return r.with(func(o *options) { o.shadow = true })
 }

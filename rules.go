@@ -48,8 +48,8 @@ func (l *Limiter) setRule(name string, key KeySource, policies PolicySource) (*R
 		return nil, fmt.Errorf(`ratelimit: rule name %q is not 1 to 48 letters, digits and characters of "_.:/-"`, name)
 	case key.find == nil:
 		return nil, fmt.Errorf("ratelimit: rule %q has no key source", name)
-	case l.failedAuth != nil && name == l.failedAuth.name:
-		return nil, inRule(name, errors.New("the FailedAuth rule cannot be replaced; use its SetPolicy"))
+	case name == failedAuthName:
+		return nil, inRule(name, errors.New("this name is the FailedAuth rule's, which cannot be replaced; use its SetPolicy"))
 	}
 	r := l.newRule(name)
 	if old, ok := l.rules.Load(name); ok {
@@ -62,6 +62,7 @@ func (l *Limiter) setRule(name string, key KeySource, policies PolicySource) (*R
 	}
 	l.rules.Store(name, r)
 	delete(l.removed, name)
+	l.prepareFor(key)
 	return r, nil
 }
 
@@ -99,7 +100,11 @@ func (l *Limiter) RemoveRule(name string) error {
 
 // SetPolicy replaces the policies of the rule and all its variants, atomically
 // and while serving. Usage is kept, and cached look-ups are dropped. After an error, the old policies stay.
+// On a [Rule.Shadow] variant it is an error, since it would change the limits that are enforced.
 func (r *Rule) SetPolicy(policies PolicySource) error {
+	if r.shadow {
+		return inRule(r.name, errors.New("a shadow shares the enforced rule's policy; call SetPolicy on the rule itself, with Policy.Shadow to try other limits"))
+	}
 	r.limiter.rulesMu.Lock()
 	defer r.limiter.rulesMu.Unlock()
 	if r.limiter.removed[r.name].Value() == r.quota {
@@ -117,7 +122,7 @@ func (r *Rule) define(key KeySource, policies PolicySource) error {
 	if err != nil {
 		return inRule(r.name, err)
 	}
-	if choose.cacheFor > 0 {
+	if choose.lookUp != nil {
 		choose.cache = lookup.New[*policy](choose.cacheFor, r.limiter.clock())
 	}
 	r.definition.Store(&definition{key, policies, choose})
@@ -126,7 +131,7 @@ func (r *Rule) define(key KeySource, policies PolicySource) error {
 }
 
 // Rules returns the limiter's rules in the order of their names, without the
-// options of any variant. The rule of [Limiter.FailedAuth] is among them.
+// options of any variant. The rule of [Limiter.FailedAuth] is among them if anything uses it.
 func (l *Limiter) Rules() []*Rule {
 	var rules []*Rule
 	for _, rule := range l.rules.Range {

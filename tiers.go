@@ -23,7 +23,8 @@ type Tiers struct {
 	// an anonymous caller.
 	//
 	// After an error or an unknown tier, the observer gets an [EventLookupError].
-	// Unless the cache has an earlier answer, the default tier applies: the
+	// The caller keeps the tier that this instance last found for them, which it
+	// remembers for up to 100,000 keys. Without one, the default tier applies: the
 	// request earns no strike, and if it is refused, that is for [ReasonLookupFailed] and 10 s at most.
 	Of func(ctx context.Context, key Key) (tier string, err error)
 
@@ -38,10 +39,9 @@ type Tiers struct {
 	// treated as one from Of, unless they have no such limit.
 	Anchor func(ctx context.Context, key Key) (time.Time, error)
 
-	// CacheFor is how long each instance keeps the answers of those functions, for
-	// up to 100,000 keys. It then runs one look-up at a time for a key, and keeps
-	// the last answer through errors. With zero, they run on every request. See
-	// also [Limiter.Forget].
+	// CacheFor is how long each instance keeps the answers of those functions. It
+	// then runs one look-up at a time for a key. With zero, they run on every
+	// request. See also [Limiter.Forget].
 	CacheFor time.Duration
 
 	Default  string
@@ -199,7 +199,7 @@ type chooser struct {
 	named    []*policy // all that are known without a look-up
 
 	cacheFor time.Duration
-	cache    *lookup.Cache[*policy] // may be nil
+	cache    *lookup.Cache[*policy] // nil if lookUp is
 }
 
 func checkCacheFor(d time.Duration) error {
@@ -229,15 +229,24 @@ func (c chooser) onlyRates() (chooser, error) {
 	return c, nil
 }
 
-// find returns the key's policy, or nil. After an error, a cache may still know one.
+// find returns the key's policy, or nil. After an error, it is the last one that was found.
 func (c *chooser) find(ctx context.Context, key Key) (*policy, error) {
 	switch {
 	case c.lookUp == nil:
 		return c.fallback, nil
-	case c.cache == nil:
-		return c.lookUp(ctx, key)
+	case c.cacheFor > 0:
+		return c.cache.Get(ctx, key.sum(), func() (*policy, error) { return c.lookUp(ctx, key) })
 	}
-	return c.cache.Get(ctx, key.sum(), func() (*policy, error) { return c.lookUp(ctx, key) })
+	p, err := c.lookUp(ctx, key)
+	switch p {
+	case nil:
+		return c.cache.Last(key.sum()), err
+	case c.fallback: // It applies after an error anyway, so a flood of anonymous callers takes no room.
+		c.cache.Keep(key.sum(), nil)
+	default:
+		c.cache.Keep(key.sum(), p)
+	}
+	return p, err
 }
 
 func (k Key) sum() keyhash.Sum { return keyhash.Of(&store.Key{Kind: k.kind, ID: k.id}) }

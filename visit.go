@@ -103,7 +103,9 @@ func (v *Visit) start(check func(*Visit) *refusal) *Visit {
 	return v
 }
 
-func (v *Visit) caller(r *Rule) caller { return caller{r, &v.request, &v.entry, v} }
+func (v *Visit) caller(r *Rule) caller {
+	return caller{rule: r, request: &v.request, entry: &v.entry, visit: v}
+}
 
 // Request returns the request to pass on. Its context carries the decision to
 // handlers and to rules further in.

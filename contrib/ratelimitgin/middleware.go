@@ -1,9 +1,7 @@
 // Package ratelimitgin mounts the rules of package ratelimit on gin.
 //
-// Handlers pass c.Request.Context() to functions such as [ratelimit.AccountFrom]
-// and [ratelimit.Rule.Decision]. To pass c itself, set the engine's
-// ContextWithFallback. Without that, gin hides the request's context, so those
-// functions find nothing, and Settle has no effect.
+// Handlers pass c, or c.Request.Context(), to functions such as
+// [ratelimit.AccountFrom] and [ratelimit.Rule.Decision].
 package ratelimitgin
 
 import (
@@ -64,6 +62,7 @@ func RequireAccount(limiter *ratelimit.Limiter, source ratelimit.KeySource, unau
 func serve(c *gin.Context, v *ratelimit.Visit, next gin.HandlerFunc) {
 	adapter.KeepForm(v.Request(), c.Request)
 	c.Request = v.Request()
+	c.Set(adapter.RequestContextKey, c.Request.Context())
 	if v.NeedsStatus() || v.HoldsPlace() {
 		serveWatched(c, v, next)
 		return

@@ -64,9 +64,9 @@ func TestSettle(t *testing.T) {
 		fallback  bool
 		want      []int
 	}{
-		"the request's context":         {requestContext, false, []int{200, 200, 429}},
-		"c with ContextWithFallback":    {ginContext, true, []int{200, 200, 429}},
-		"c alone does not see the rule": {ginContext, false, []int{200, 200, 200}},
+		"the request's context":      {requestContext, false, []int{200, 200, 429}},
+		"c with ContextWithFallback": {ginContext, true, []int{200, 200, 429}},
+		"c alone":                    {ginContext, false, []int{200, 200, 429}},
 	} {
 		rule := newRule(ratelimit.ByIP(), 10)
 		router := app(ratelimitgin.Middleware(rule), func(c *gin.Context) {

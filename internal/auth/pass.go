@@ -15,6 +15,9 @@ type Pass struct {
 	attempt     Attempt
 	fingerprint uint64 // of the address and the credential
 
+	own    counter
+	shared *counter // nil unless the address forwards for a client
+
 	permit *permit // nil if it needs none
 	lender *Pass   // whose permit that is, if not its own
 
@@ -26,6 +29,11 @@ func (p *Pass) proof() *atomic.Uint64 {
 }
 
 func (p *Pass) proven() bool { return p.proof().Load() == p.fingerprint }
+
+// isNoGuess reports whether a verifier has lately accepted this credential from this caller.
+func (p *Pass) isNoGuess() bool { return p.attempt.Credential.Verifier != 0 && p.proven() }
+
+func (p *Pass) needsPermit() bool { return !p.attempt.Shadow && !p.isNoGuess() }
 
 // HoldsPermitAt reports whether p still has a permit at t.
 func (p *Pass) HoldsPermitAt(t *Throttle) bool { return p != nil && p.throttle == t && p.permit.held() }
@@ -47,18 +55,22 @@ func (p *Pass) Fail(ctx context.Context) *call.Member {
 	if p == nil || !p.markFailed() || p.lender != nil && !p.lender.markFailed() {
 		return nil
 	}
-	ctx = context.WithoutCancel(ctx)
-	if m, counted := p.repeat(); counted {
-		_ = call.Do(ctx, p.throttle.repeats, store.Charge, nil, &m) // Memory does not fail.
-		if !slices.ContainsFunc(m.Usage, func(u store.Usage) bool { return u.Used == m.Cost }) {
-			// Every window has seen it before, so the address is charged nothing.
-			m.Key, m.Receipt = p.attempt.Failure.Key, store.Receipt{}
-			return &m
+	if repeats := p.repeats(); repeats != nil {
+		m := p.charge(ctx, repeats)
+		isNew := slices.ContainsFunc(m.Usage, func(u store.Usage) bool { return u.Used == m.Cost })
+		if !isNew { // Every window has seen it before, so the address is charged nothing.
+			return m
 		}
 	}
-	m := p.attempt.Failure
-	_ = call.Do(ctx, p.throttle.failures, store.Charge, p.attempt.LastFailure, &m) // The result has the error.
-	return &m
+	own := p.charge(ctx, &p.own)
+	if p.shared == nil {
+		return own
+	}
+	shared := p.charge(ctx, p.shared)
+	if p.own.local {
+		return shared
+	}
+	return own
 }
 
 // markFailed reports false if p had failed before.

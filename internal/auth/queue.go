@@ -33,6 +33,7 @@ type queue struct {
 type permit struct {
 	queues   *queues
 	queue    *queue
+	with     *permit // of another queue, to be released with this one; may be nil
 	released atomic.Bool
 }
 
@@ -99,5 +100,6 @@ func (p *permit) release() {
 	if p != nil && !p.released.Swap(true) {
 		<-p.queue.permits
 		p.queues.leave(p.queue)
+		p.with.release()
 	}
 }

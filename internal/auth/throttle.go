@@ -10,7 +10,6 @@ import (
 	"context"
 	"errors"
 	"hash/maphash"
-	"strconv"
 	"sync/atomic"
 	"time"
 
@@ -18,8 +17,8 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// A Counter is where the failures of addresses are counted.
-type Counter interface {
+// A Store is where the failures of addresses are counted for all instances.
+type Store interface {
 	call.Layer
 
 	// Quiet reports whether nothing is known against key, although asking would take a round trip.
@@ -30,25 +29,25 @@ type Counter interface {
 
 // A Throttle guards one limiter's credentials.
 type Throttle struct {
-	failures Counter
-	repeats  call.Layer
-	queues   queues
+	store  Store
+	memory call.Layer
+
+	queues, crowds queues // for each key in the store, and for each private proxy
 
 	// proofs holds the fingerprints of the attempts that last turned out right.
 	proofs [1 << 16]atomic.Uint64
 	seed   maphash.Seed
 
-	// resets is part of the key of an address's repeats, so that to raise it forgets them all.
+	// resets is part of the key of an address's counters in memory, so that to raise it forgets them all.
 	resets [1 << 10]atomic.Uint64
 }
 
 // New returns a throttle with the given number of permits per address.
 //
-// If repeats is not nil, a wrong credential that is sent again and again counts
-// against its address once, and from then on only against itself, on repeats.
-// That should be in memory, so that no trace of a credential leaves the process.
-func New(failures Counter, repeats call.Layer, permits int) *Throttle {
-	return &Throttle{failures: failures, repeats: repeats, queues: queues{permits: permits}, seed: maphash.MakeSeed()}
+// A wrong credential that is sent again and again counts against its address once, and from
+// then on only against itself. That count is in memory, so that no trace of a credential leaves the process.
+func New(s Store, memory call.Layer, permits int) *Throttle {
+	return &Throttle{store: s, memory: memory, queues: queues{permits: permits}, crowds: queues{permits: crowdFactor * permits}, seed: maphash.MakeSeed()}
 }
 
 // A Credential is what a request offers as proof of who it is.
@@ -63,6 +62,7 @@ type Credential struct {
 type Attempt struct {
 	Credential  Credential
 	Failure     call.Member // what the address is charged if it is wrong
+	Forwarded   *Forwarded  // nil unless the address speaks for somebody else
 	Shadow      bool        // it is only counted, so it takes no permit
 	LastFailure *call.LastFailure
 
@@ -79,7 +79,8 @@ func (t *Throttle) Enter(ctx context.Context, a Attempt) (_ *Pass, refusal *call
 		address    string
 		credential Credential
 	}
-	p := &Pass{throttle: t, attempt: a, fingerprint: maphash.Comparable(t.seed, identity{a.Failure.Key.ID, a.Credential})}
+	own, shared := t.counters(&a)
+	p := &Pass{throttle: t, attempt: a, own: own, shared: shared, fingerprint: maphash.Comparable(t.seed, identity{own.failure.Key.ID, a.Credential})}
 	entered := false
 	defer func() {
 		if !entered { // also if the observer panics
@@ -90,7 +91,7 @@ func (t *Throttle) Enter(ctx context.Context, a Attempt) (_ *Pass, refusal *call
 	if refusal := t.acquire(ctx, p); refusal != nil {
 		return nil, refusal
 	}
-	if refusal := t.screen(ctx, p); refusal != nil {
+	if refusal := p.screen(ctx); refusal != nil {
 		return nil, refusal
 	}
 	entered = true
@@ -100,15 +101,11 @@ func (t *Throttle) Enter(ctx context.Context, a Attempt) (_ *Pass, refusal *call
 // acquire returns a refusal if p needs a permit and gets none.
 func (t *Throttle) acquire(ctx context.Context, p *Pass) *call.Member {
 	a := &p.attempt
-	// A verifier's proven credential is no guess, so any number may be checked at once.
-	needsPermit := func() bool { return !a.Shadow && (a.Credential.Verifier == 0 || !p.proven()) }
-
 	if a.Held.lend() {
-		p.lender, p.permit, a.Failure = a.Held, a.Held.permit, a.Held.attempt.Failure
-	} else if needsPermit() {
+		p.lender, p.permit, p.own, p.shared = a.Held, a.Held.permit, a.Held.own, a.Held.shared
+	} else if p.needsPermit() {
 		queued := time.Now()
-		permit, err := t.queues.wait(ctx, a.Failure.Key.ID)
-		if err != nil {
+		if err := t.awaitPermit(ctx, p); err != nil {
 			refusal, reason := a.Failure, call.Canceled
 			if errors.Is(err, errCrowded) {
 				reason = call.Contended
@@ -116,54 +113,57 @@ func (t *Throttle) acquire(ctx context.Context, p *Pass) *call.Member {
 			refusal.Fail(reason, err)
 			return &refusal
 		}
-		p.permit = permit
 		// If the store failed those ahead, this request has sat out that timeout too.
-		if t.failures.FailedSince(queued) {
+		if t.store.FailedSince(queued) {
 			a.LastFailure.Note()
 		}
 	}
-	if !needsPermit() { // It may have been proven during the wait.
+	if !p.needsPermit() { // It may have been proven during the wait.
 		p.Release()
 	}
 	return nil
 }
 
-// screen returns a refusal if the address, or the credential itself, has failed too often.
-func (t *Throttle) screen(ctx context.Context, p *Pass) *call.Member {
+func (t *Throttle) awaitPermit(ctx context.Context, p *Pass) (err error) {
 	a := &p.attempt
-	look := func(layer call.Layer, m call.Member) *call.Member {
-		m.Cost = 1
-		_ = call.Do(ctx, layer, store.Peek, a.LastFailure, &m) // The result has the error.
-		if m.Key = a.Failure.Key; m.Refused() {
-			return &m
-		}
-		return nil
+	p.permit, err = t.queues.wait(ctx, a.stored().ID)
+	if err == nil && a.Forwarded != nil && a.Forwarded.Private {
+		p.permit.with, err = t.crowds.wait(ctx, a.Failure.Key.ID)
 	}
-	// A proven credential is spared the round trip, so that valid traffic pays for only one.
-	screened := p.lender != nil || p.proven() && t.failures.Quiet(&a.Failure.Key)
-	if !screened {
-		if refusal := look(t.failures, a.Failure); refusal != nil {
+	return err
+}
+
+// screen returns a refusal if the caller, their address or the credential itself has failed too often.
+func (p *Pass) screen(ctx context.Context) *call.Member {
+	if p.lender == nil { // Otherwise the lender has been screened.
+		if refusal := p.refusalBy(ctx, &p.own); refusal != nil {
+			return refusal
+		}
+		if refusal := p.screenShared(ctx); refusal != nil {
 			return refusal
 		}
 	}
-	if repeat, counted := p.repeat(); counted && !p.proven() {
-		return look(t.repeats, repeat)
+	if p.attempt.Credential.Verifier == 0 || p.proven() {
+		return nil
 	}
-	return nil
+	return p.refusalBy(ctx, p.repeats())
 }
 
-// repeat returns the charge that a failure makes to the credential itself, if there is one.
-func (p *Pass) repeat() (_ call.Member, counted bool) {
-	if p.throttle.repeats == nil || p.attempt.Credential.Verifier == 0 {
-		return call.Member{}, false
+// screenShared lets a client's proven credential pass, whatever others at the address have done.
+func (p *Pass) screenShared(ctx context.Context) *call.Member {
+	if p.shared == nil || p.isNoGuess() {
+		return nil
 	}
-	m := p.attempt.Failure
-	m.Key.Route = strconv.FormatUint(p.fingerprint+p.throttle.resetsOf(m.Key.ID).Load(), 36)
-	return m, true
+	refusal := p.refusalBy(ctx, p.shared)
+	if refusal != nil && !refusal.Reason.Undecided() {
+		// The refusal tells a guesser that this is not the client's proven credential, so it counts as a guess.
+		p.charge(ctx, &p.own)
+	}
+	return refusal
 }
 
-// ForgetRepeats forgets the wrong credentials that an address has kept sending.
-func (t *Throttle) ForgetRepeats(address string) { t.resetsOf(address).Add(1) }
+// Forget clears what this instance has counted in memory for the key that has this id in the store.
+func (t *Throttle) Forget(id string) { t.resetsOf(id).Add(1) }
 
 func (t *Throttle) resetsOf(address string) *atomic.Uint64 {
 	return &t.resets[maphash.String(t.seed, address)%uint64(len(t.resets))]

@@ -15,13 +15,13 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// counter is never quiet, and never fails.
-type counter struct{ call.Layer }
+// plainStore is never quiet, and never fails.
+type plainStore struct{ call.Layer }
 
-func (counter) Quiet(*store.Key) bool      { return false }
-func (counter) FailedSince(time.Time) bool { return false }
+func (plainStore) Quiet(*store.Key) bool      { return false }
+func (plainStore) FailedSince(time.Time) bool { return false }
 
-func inMemory() Counter { return counter{calltest.New()} }
+func inMemory() Store { return plainStore{calltest.New()} }
 
 var threeAMinute = &call.Policy{Limits: []store.Limit{{Count: 3, Window: time.Minute}}}
 
@@ -41,7 +41,7 @@ func enter(t *testing.T, g *Throttle, a Attempt) *Pass {
 
 func TestOnlyAVerifiersProofNeedsNoPermit(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(inMemory(), nil, 1)
+		g := New(inMemory(), calltest.New(), 1)
 		for _, verifier := range []uint64{0, 1} {
 			p := enter(t, g, attempt("a", verifier, "right"))
 			p.Succeed()
@@ -64,7 +64,7 @@ func TestOnlyAVerifiersProofNeedsNoPermit(t *testing.T) {
 }
 
 func TestALentPermitCountsOneFailure(t *testing.T) {
-	g := New(inMemory(), nil, 1)
+	g := New(inMemory(), calltest.New(), 1)
 	outer, inner := enter(t, g, attempt("a", 0, "")), attempt("a", 1, "wrong")
 	inner.Held = outer
 	p := enter(t, g, inner)
@@ -76,7 +76,7 @@ func TestALentPermitCountsOneFailure(t *testing.T) {
 }
 
 func TestARefusalHoldsNoPermit(t *testing.T) {
-	g := New(inMemory(), nil, 1)
+	g := New(inMemory(), calltest.New(), 1)
 	for i := range 3 {
 		p := enter(t, g, attempt("a", 1, strconv.Itoa(i)))
 		p.Fail(t.Context())
@@ -101,7 +101,7 @@ func TestAllQueuesTogetherAreBounded(t *testing.T) {
 
 func TestAWaiterMayLeave(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		g := New(inMemory(), nil, 1)
+		g := New(inMemory(), calltest.New(), 1)
 		holder := enter(t, g, attempt("a", 1, "first"))
 		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
 		defer cancel()

@@ -7,6 +7,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"iter"
 	"log/slog"
 	"net"
 	"net/http"
@@ -93,26 +94,63 @@ func onUnixSocket(r *http.Request) bool {
 // because a client can write anything on the left.
 func (f *Finder) forwarded(peer Address, lines []string) Address {
 	client := peer
-	for _, line := range slices.Backward(lines) {
-		for line != "" {
-			comma := strings.LastIndexByte(line, ',')
-			entry := strings.TrimSpace(line[comma+1:])
-			line = line[:max(comma, 0)]
-			if entry == "" {
-				continue
-			}
-			if f.header == viewerAddress {
-				entry = withoutPort(entry)
-			}
-			hop := parse(entry)
-			if !hop.IsValid() {
-				client.StandIn = true
-				return client
-			}
-			if client = hop; f.header != forwardedFor || !f.trusted.Contain(hop) {
-				return client
-			}
+	for entry := range hops(lines) {
+		if f.header == viewerAddress {
+			entry = withoutPort(entry)
+		}
+		hop := parse(entry)
+		if !hop.IsValid() {
+			client.StandIn = true
+			return client
+		}
+		client = hop
+		if f.header != forwardedFor || !f.trusted.Contain(hop) {
+			return client
 		}
 	}
 	return client
+}
+
+// Claimed returns the client that r's address, which [Finder.Find] has found, says it forwards for. It is the zero
+// Address if there is none. Nothing vouches for it, since that address is no trusted proxy.
+func Claimed(r *http.Request, found Address) (client Address) {
+	lines := r.Header[forwardedFor]
+	if lines == nil {
+		lines = r.Header["X-Real-Ip"]
+	}
+	if lines == nil {
+		return Address{}
+	}
+	// If trusted proxies have named the address, it is among the hops, and what it claims comes before it.
+	behind := parse(r.RemoteAddr).Addr == found.Addr
+	for entry := range hops(lines) {
+		hop := parse(entry)
+		switch {
+		case !behind:
+			behind = hop.Addr == found.Addr
+		case !hop.IsValid():
+			return client
+		case !hop.IsInternal():
+			return hop
+		default:
+			client = hop
+		}
+	}
+	return client
+}
+
+// hops yields the entries of a header, from the right.
+func hops(lines []string) iter.Seq[string] {
+	return func(yield func(string) bool) {
+		for _, line := range slices.Backward(lines) {
+			for line != "" {
+				comma := strings.LastIndexByte(line, ',')
+				entry := strings.TrimSpace(line[comma+1:])
+				if entry != "" && !yield(entry) {
+					return
+				}
+				line = line[:max(comma, 0)]
+			}
+		}
+	}
 }

@@ -29,7 +29,8 @@ var addressHeaders = [...]string{
 // carrierNAT is where Tailscale and some clouds put their own proxies.
 var carrierNAT = netip.MustParsePrefix("100.64.0.0/10")
 
-func isInternal(a Address) bool {
+// IsInternal reports whether a is not an address on the internet.
+func (a Address) IsInternal() bool {
 	addr := untranslated(a.Addr)
 	return !addr.IsGlobalUnicast() || addr.IsPrivate() || carrierNAT.Contains(addr)
 }
@@ -73,7 +74,7 @@ func (w *watcher) untrusted(r *http.Request, peer Address) {
 	case !peer.IsValid():
 		w.warn(&w.noAddress, `a request has no address, and all such share one quota; for a proxy on a Unix socket, add "unix" to TrustedProxies`)
 	case len(r.Header) == 0:
-	case !isInternal(peer):
+	case !peer.IsInternal():
 		w.lookForCrowd(r, peer)
 	case w.internalPeer.due():
 		if header := addressHeaderOf(r); header != "" {
@@ -123,7 +124,7 @@ func (w *watcher) lookForCrowd(r *http.Request, taken Address) {
 	first, _, _ := strings.Cut(lines[0], ",")
 	claimed := parse(first)
 	proxy, client := taken.network(w.ipv6Bits), claimed.network(w.ipv6Bits)
-	if client != proxy && !isInternal(claimed) && w.joinsCrowd(proxy, client) {
+	if client != proxy && !claimed.IsInternal() && w.joinsCrowd(proxy, client) {
 		w.warn(&w.crowded, "one address forwards for many clients, so they share one quota; if it is your CDN or load balancer, add it to TrustedProxies",
 			slog.String("address", taken.Key(w.ipv6Bits)))
 	}

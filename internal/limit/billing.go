@@ -70,6 +70,16 @@ func (l Limit) SoftUpTo(hardCap int64) Limit {
 	return l
 }
 
+// NotifyAtShares is Notify for numbers in a program, where nothing shows whether 80 was meant as 80%.
+func (l Limit) NotifyAtShares(shares ...float64) Limit {
+	for _, share := range shares {
+		if share >= 10 {
+			return l.mistaken(fmt.Sprintf("the threshold %[1]g is %[1]g times the limit; for %[1]g%%, write %[2]g", share, share/100))
+		}
+	}
+	return l.Notify(shares...)
+}
+
 // Notify returns l with thresholds, in place of any it had.
 func (l Limit) Notify(shares ...float64) Limit {
 	if len(shares) == 0 || len(shares) > maxThresholds {

@@ -34,7 +34,8 @@ type entry[V comparable] struct {
 	loading   chan struct{}
 }
 
-// New returns a cache whose answers last for life, on the given clock.
+// New returns a cache whose answers last for life, on the given clock. With a life
+// of zero, it is only for [Cache.Keep] and [Cache.Last].
 func New[V comparable](life time.Duration, now func() time.Time) *Cache[V] {
 	return &Cache[V]{life: life, now: now, entries: map[keyhash.Sum]*entry[V]{}}
 }
@@ -60,6 +61,30 @@ func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, err
 			return e.value, nil
 		}
 	}
+}
+
+// Keep makes value the key's last answer, for a look-up that has been made without Get. The zero value leaves it with none.
+func (c *Cache[V]) Keep(key keyhash.Sum, value V) {
+	if c.Last(key) == value { // as for most requests, which then need no exclusive lock
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.entries, key)
+	if value != *new(V) {
+		c.makeRoom()
+		c.entries[key] = &entry[V]{value: value, known: true, expires: c.now()}
+	}
+}
+
+// Last returns the key's last answer, however old, or the zero value.
+func (c *Cache[V]) Last(key keyhash.Sum) V {
+	c.mu.RLock()
+	defer c.mu.RUnlock()
+	if e := c.entries[key]; e != nil {
+		return e.value
+	}
+	return *new(V)
 }
 
 // peek returns a copy of the key's entry, and whether that will do.

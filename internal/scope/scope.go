@@ -52,6 +52,21 @@ func From(ctx context.Context) *Entry {
 	return e
 }
 
+// RequestContextKey is the key under which a framework's own context may hold that of its request.
+// It is a string, because gin's context answers for no other kind of key by default.
+const RequestContextKey = "ratelimit.RequestContext"
+
+// Of is From for a context that an application passes, which may be its framework's.
+func Of(ctx context.Context) *Entry {
+	if e := From(ctx); e != nil {
+		return e
+	}
+	if request, ok := ctx.Value(RequestContextKey).(context.Context); ok {
+		return From(request)
+	}
+	return nil
+}
+
 // Open makes e the context inside parent, with an empty use for each of its rules.
 func (e *Entry) Open(parent context.Context, uses []Use) {
 	e.Context, e.outer, e.scope, e.uses = parent, From(parent), &e.ownScope, uses
@@ -73,7 +88,7 @@ func (e *Entry) Close() []Use {
 // who the caller is. The request gives up its permits at the auth throttle, as it
 // would otherwise hold them while its sub-requests wait for one.
 func Detach(ctx context.Context) context.Context {
-	e := From(ctx)
+	e := Of(ctx)
 	if e == nil {
 		return ctx
 	}
