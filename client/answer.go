@@ -3,6 +3,7 @@ package client
 import (
 	"net/http"
 	"slices"
+	"strings"
 	"time"
 )
 
@@ -10,7 +11,8 @@ import (
 // nothing, as when the request failed or a cache answered it.
 type answer struct {
 	refused    bool
-	retryAfter time.Duration // It is zero unless the request is to be retried.
+	retryAfter time.Duration // It is zero unless a refusal names a wait, which holds for all requests.
+	retry      bool          // The refused request may be sent again after that wait.
 	count      *count
 	unlimited  bool // The server itself answered, and mentioned no limit.
 }
@@ -27,7 +29,15 @@ func readAnswer(resp *http.Response, statuses []int) answer {
 	if listed || a.refused && retriedUnlisted(h, now) {
 		a.retryAfter, _ = RetryAfter(resp)
 	}
+	a.retry = a.retryAfter > 0 && !forbidsRetry(h)
 	return a
+}
+
+// forbidsRetry reports whether the server says not to send this request again.
+// The SDKs of OpenAI, Anthropic and Stripe obey these headers whatever the status.
+func forbidsRetry(h http.Header) bool {
+	values := slices.Concat(h["X-Should-Retry"], h["Stripe-Should-Retry"])
+	return strings.Contains(strings.ToLower(strings.Join(values, ",")), "false")
 }
 
 // retriedUnlisted reports whether a 429 is retried without being in Transport.RetryStatuses.

@@ -16,8 +16,8 @@ import (
 // one of their variants has said that nothing is left, and retries a 429 after
 // its Retry-After or the reset of its tokens, as read by [RetryAfter].
 //
-// It returns the 429 instead if that has neither, if the wait would pass
-// MaxWait, or if the request has a body and no GetBody to replay it with.
+// It returns the 429 instead if that has neither or says "X-Should-Retry: false", if the
+// wait would pass MaxWait, or if the request has a body and no GetBody to replay it with.
 // A wait ends early with the request's context, and returns its error.
 //
 // The zero value is usable, and it is safe for concurrent use. Do not copy it,
@@ -68,13 +68,13 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 			}
 			return nil, err
 		}
-		resp, retryAfter, err := t.send(attempt, s.quota, ticket)
-		if retryAfter == 0 {
+		resp, a, err := t.send(attempt, s.quota, ticket)
+		if !a.retry {
 			return resp, err
 		}
 
 		deadline = deadline.Add(time.Since(ticket.sentAt)) // Sending is not waiting.
-		delay := retryDelay(retryAfter, n)
+		delay := retryDelay(a.retryAfter, n)
 		if delay > time.Until(deadline) {
 			return resp, nil
 		}
@@ -86,15 +86,14 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	}
 }
 
-// send makes one attempt, and tells q the answer. A retryAfter of zero means no retry.
-func (t *Transport) send(req *http.Request, q *quota, ticket ticket) (resp *http.Response, retryAfter time.Duration, err error) {
-	var a answer
+// send makes one attempt, and tells q the answer.
+func (t *Transport) send(req *http.Request, q *quota, ticket ticket) (resp *http.Response, a answer, err error) {
 	defer func() { q.finish(ticket, a) }() // It is deferred in case Base panics.
 	resp, err = orDefault(t.Base).RoundTrip(req)
 	if err == nil && resp != nil {
 		a = readAnswer(resp, t.RetryStatuses)
 	}
-	return resp, a.retryAfter, err
+	return resp, a, err
 }
 
 // CloseIdleConnections passes the call from http.Client on to Base.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/client"
 )
 
@@ -188,6 +189,55 @@ func TestAttemptsAreBoundedNeverEarlyAndEndByMaxWait(t *testing.T) {
 				time.Sleep(pick(random, 0, 0, 10*time.Millisecond, 2*time.Second))
 			}
 			wg.Wait()
+		})
+	}
+}
+
+// always gives every answer with the status and the header lines in text.
+func always(status int, text string) *server {
+	return &server{Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		saying(status, text).ServeHTTP(w, r)
+	})}
+}
+
+func TestAForbiddenRetryIsNotSent(t *testing.T) {
+	for _, header := range []string{"X-Should-Retry: false", "x-should-retry: False", "X-Should-Retry: true, false", "Stripe-Should-Retry: false"} {
+		for _, status := range []int{429, 503} {
+			bubble(t, fmt.Sprint(status, " ", header), func(t *testing.T, elapsed func() float64) {
+				s := always(status, "Retry-After: 1\n"+header)
+				assert.Equal(t, status, get(t, &client.Transport{Base: s, RetryStatuses: []int{503}}))
+				assert.EqualValues(t, 1, s.requests.Load())
+				assert.Less(t, elapsed(), 0.03)
+			})
+		}
+	}
+}
+
+func TestAnEncouragedRetryChangesNothing(t *testing.T) {
+	for status, want := range map[int]int{429: 200, 500: 500} {
+		bubble(t, strconv.Itoa(status), func(t *testing.T, _ func() float64) {
+			assert.Equal(t, want, get(t, &client.Transport{Base: saying(status, "Retry-After: 1\nX-Should-Retry: true")}))
+		})
+	}
+}
+
+func TestRequestsAfterAForbiddenRetryWaitOnlyForTheQuota(t *testing.T) {
+	for headers, wait := range map[string]time.Duration{
+		"":               0,
+		"Retry-After: 7": 7 * time.Second,
+		noTokens + "3s":  3 * time.Second,
+		"x-ratelimit-remaining-tokens: 120\nx-ratelimit-reset-tokens: 20s": 0,
+	} {
+		headers = "X-Should-Retry: false\n" + headers
+		bubble(t, "Transport "+headers, func(t *testing.T, elapsed func() float64) {
+			rt := &client.Transport{Base: saying(429, headers)}
+			assert.Equal(t, []int{429, 200}, []int{get(t, rt), get(t, rt)})
+			assert.InDelta(t, wait.Seconds(), elapsed(), 0.03)
+		})
+		bubble(t, "Paced "+headers, func(t *testing.T, _ func() float64) {
+			rule := vendorRule(ratelimit.Config{}, ratelimit.PerSecond(10))
+			assert.Equal(t, 429, get(t, &client.Transport{Base: &client.Paced{Rule: rule, Base: saying(429, headers)}}))
+			assert.Equal(t, wait, pausedFor(t, rule))
 		})
 	}
 }

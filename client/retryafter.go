@@ -36,7 +36,8 @@ func RetryAfter(resp *http.Response) (wait time.Duration, ok bool) {
 	}
 	// A request is also refused if it needs more tokens than are left. Nothing says which
 	// quota was short, so the first reset is tried, and the next refusal names the next.
-	if wait == 0 && resp.StatusCode == http.StatusTooManyRequests && len(others) > 0 {
+	// If the server forbids a retry, no reset would help, and other requests need not wait for one.
+	if wait == 0 && resp.StatusCode == http.StatusTooManyRequests && len(others) > 0 && !forbidsRetry(h) {
 		wait = slices.Min(others)
 	}
 	return wait, wait > 0
