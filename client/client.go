@@ -8,6 +8,7 @@ package client
 
 import (
 	"cmp"
+	"context"
 	"net/http"
 	"time"
 )
@@ -27,10 +28,12 @@ type Transport struct {
 	// Nil is http.DefaultTransport.
 	Base http.RoundTripper
 
-	// MaxWait is the longest that a request waits, over all its attempts. Zero is
-	// a minute. A request that would wait longer is sent at once, for the server to answer.
-	// Time spent in Base does not count. A request is sent at most four times, and
-	// once more for each second of MaxWait.
+	// MaxWait is the longest that a request waits, over all its attempts. Zero is a minute.
+	// Waits in a [Paced] below count, and other time spent in Base does not.
+	//
+	// If the server's headers ask for a longer wait, the request goes on to Base at once.
+	// If Paced has no room in time, it fails the request. A request is sent at most
+	// four times, and once more for each second of MaxWait.
 	MaxWait time.Duration
 
 	// Scope, if set, keeps requests with different results apart, as for a
@@ -58,38 +61,41 @@ func (t *Transport) RoundTrip(req *http.Request) (*http.Response, error) {
 	s := t.scopes.acquire(scopeOf(req, extra))
 	defer t.scopes.release(s)
 
-	ctx := req.Context()
-	deadline := time.Now().Add(cmp.Or(t.MaxWait, time.Minute))
+	budget := &waitBudget{maxWait: cmp.Or(t.MaxWait, time.Minute)}
+	ctx := context.WithValue(req.Context(), budgetKey{}, budget)
+	req = req.WithContext(ctx)
+	waitingSince := time.Now()
 	for attempt, n := req, 1; ; n++ {
-		ticket, err := s.quota.wait(ctx, deadline)
+		ticket, err := s.quota.wait(ctx, waitingSince.Add(budget.left()))
 		if err != nil {
 			if attempt.Body != nil {
 				_ = attempt.Body.Close()
 			}
 			return nil, err
 		}
-		resp, a, err := t.send(attempt, s.quota, ticket)
-		if !a.retry {
+		budget.spendSince(waitingSince)
+		resp, a, err := t.send(attempt, s.quota, ticket, budget)
+		delay := retryDelay(a.retryAfter, n)
+		if !a.retry || delay > budget.left() {
 			return resp, err
 		}
-
-		deadline = deadline.Add(time.Since(ticket.sentAt)) // Sending is not waiting.
-		delay := retryDelay(a.retryAfter, n)
-		if delay > time.Until(deadline) {
-			return resp, nil
-		}
-		if attempt = replay(req); attempt == nil {
+		attempt = replay(req)
+		if attempt == nil {
 			return resp, nil
 		}
 		// Each retry serves its own wait, whatever other answers do to the quota.
+		waitingSince = time.Now()
 		waitOut(ctx, resp, delay)
 	}
 }
 
 // send makes one attempt, and tells q the answer.
-func (t *Transport) send(req *http.Request, q *quota, ticket ticket) (resp *http.Response, a answer, err error) {
+func (t *Transport) send(req *http.Request, q *quota, ticket ticket, budget *waitBudget) (resp *http.Response, a answer, err error) {
 	defer func() { q.finish(ticket, a) }() // It is deferred in case Base panics.
+	leftBefore := budget.left()
 	resp, err = orDefault(t.Base).RoundTrip(req)
+	// A wait in Paced must not pass for a slow server, whose count would be out of date.
+	ticket.sentAt = ticket.sentAt.Add(leftBefore - budget.left())
 	if err == nil && resp != nil {
 		a = readAnswer(resp, t.RetryStatuses)
 	}

@@ -19,15 +19,15 @@ const defaultMaxPause = 5 * time.Minute
 // instances which share the rule's store share one quota at a third party.
 // Make it the Base of a [Transport], and retries wait on the rule too.
 //
-// A request waits as [ratelimit.Rule.Acquire] does, and fails with that error.
+// A request waits as [ratelimit.Rule.Acquire] does, and fails with that error. Below
+// a Transport, it fails with [ratelimit.ErrRefused] if it has no room within MaxWait.
 // Under a limit in flight, it holds a permit until its response's body has been
 // read to the end or closed. A request that fails on its way stays charged,
 // since the server may have counted it.
 //
 // When a 429 or a 503 names a wait, as read by [RetryAfter], Paced pauses the
 // request's key with [ratelimit.Rule.Pause] and returns the response. No instance
-// sends under that key until the pause ends. To bound how long a request waits,
-// give it a deadline or give the rule a [ratelimit.Rule.Delay].
+// sends under that key until the pause ends.
 type Paced struct {
 	// Rule has the quota. Its key source and its options for requests, such as
 	// Cost, CostFunc and Skip, are not used.
@@ -100,7 +100,23 @@ func (p *Paced) acquire(req *http.Request) (ratelimit.Decision, error) {
 	if p.Cost != nil {
 		cost = p.Cost(req)
 	}
-	return p.Rule.Acquire(req.Context(), key, cost)
+	ctx := req.Context()
+	budget, ok := ctx.Value(budgetKey{}).(*waitBudget)
+	if !ok {
+		return p.Rule.Acquire(ctx, key, cost)
+	}
+	defer budget.spendSince(time.Now())
+
+	// A deadline, unlike a new Delay, leaves a shorter Delay of the rule in force.
+	bounded, cancel := context.WithTimeout(ctx, budget.left())
+	defer cancel()
+	d, err := p.Rule.Acquire(bounded, key, cost)
+	if errors.Is(err, context.DeadlineExceeded) && ctx.Err() == nil {
+		// The budget may have run out before the store could answer. One more try, with
+		// no time to wait, admits a request that has room and gives any other ErrRefused.
+		return p.Rule.Delay(time.Nanosecond).Acquire(ctx, key, cost)
+	}
+	return d, err
 }
 
 func hostOf(u *url.URL) string {
