@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/client"
 )
 
@@ -136,6 +137,48 @@ func TestRetryStatuses(t *testing.T) {
 			rt := &client.Transport{Base: saying(c.status, c.headers), RetryStatuses: c.listed, MaxWait: 5 * time.Second}
 			assert.Equal(t, c.want, get(t, rt))
 			assert.InDelta(t, c.seconds, elapsed(), 0.03)
+		})
+	}
+}
+
+func TestListsAndWindows(t *testing.T) {
+	for headers, seconds := range map[string]float64{
+		"RateLimit-Limit: 100;w=30\nRateLimit-Remaining: 0;w=30":                                                                 30,
+		"RateLimit-Limit: 100;w=30\nRateLimit-Remaining: 76;w=30":                                                                0,
+		"X-RateLimit-Remaining: 0; w=30":                                                                                         30,
+		"RateLimit-Remaining: 0;w=30\nRateLimit-Reset: 4":                                                                        4,
+		"RateLimit-Remaining: 0;w=-30":                                                                                           0,
+		"RateLimit-Remaining: 5;w=50, 0;w=30, 0;w=1":                                                                             30,
+		"RateLimit-Limit: 100;w=30\nRateLimit-Remaining: 0":                                                                      30,
+		"RateLimit-Limit: 100, 10;w=1, 100;w=30\nRateLimit-Remaining: 0":                                                         30,
+		"RateLimit-Limit: 100\nRateLimit-Remaining: 0\nRateLimit-Policy: 100;w=30":                                               30,
+		"RateLimit: limit=100, remaining=0\nRateLimit-Policy: 10;w=1, 100;w=30":                                                  30,
+		"RateLimit: remaining=0, reset=8\nRateLimit: remaining=4, reset=50":                                                      8,
+		"RateLimit: \"a\";r=0\nRateLimit-Policy: \"a\";q=9;w=30, \"b\";q=99;w=50":                                                30,
+		"X-RateLimit-Remaining: 9, 0\nX-RateLimit-Reset: 50, 3":                                                                  3,
+		"X-RateLimit-Limit-Requests: 10;w=60\nX-RateLimit-Remaining-Requests: 0;w=60":                                            6,
+		behind + "X-RateLimit-Remaining: 9, 0\nX-RateLimit-Reset: Mon, 01 Jan 1990 00:00:50 GMT, Monday, 01-Jan-90 00:00:08 GMT": 8,
+	} {
+		bubble(t, headers, func(t *testing.T, elapsed func() float64) {
+			rt := &client.Transport{Base: saying(200, headers)}
+			assert.Equal(t, []int{200, 200}, []int{get(t, rt), get(t, rt)})
+			assert.InDelta(t, seconds, elapsed(), 0.03)
+		})
+	}
+}
+
+func TestListsAndWindowsInARefusal(t *testing.T) {
+	for headers, want := range map[string]time.Duration{
+		"RateLimit-Remaining: 0;w=30":          30 * time.Second,
+		"Retry-After: 2, 5":                    5 * time.Second,
+		"Retry-After-Ms: 20, 50":               50 * time.Millisecond,
+		"x-ratelimit-remaining-tokens: 0;w=30": 30 * time.Second,
+		"x-ratelimit-remaining-tokens: 7, 0\nx-ratelimit-reset-tokens: 1s, 9s": 9 * time.Second,
+	} {
+		bubble(t, headers, func(t *testing.T, _ func() float64) {
+			rule := vendorRule(ratelimit.Config{}, ratelimit.PerSecond(10))
+			assert.Equal(t, 429, get(t, &client.Paced{Rule: rule, Base: saying(429, headers)}))
+			assert.Equal(t, want, pausedFor(t, rule))
 		})
 	}
 }

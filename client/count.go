@@ -3,7 +3,6 @@ package client
 import (
 	"cmp"
 	"net/http"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -43,7 +42,7 @@ var families = []family{
 // readCount returns the tightest count in h, or nil. A server that sends several
 // families says the same in each, so only the first is read.
 func readCount(h http.Header, now time.Time) *count {
-	counts := readIETF(h["Ratelimit"])
+	counts := readIETF(h)
 	for _, f := range families {
 		if len(counts) == 0 {
 			counts = f.read(h, now)
@@ -57,17 +56,22 @@ func readCount(h http.Header, now time.Time) *count {
 	}))
 }
 
-// read returns a count for each line, since a proxy may add its own to the server's.
+// read returns a count for each item, since a proxy may add its own to the server's.
 func (f family) read(h http.Header, now time.Time) []count {
+	limits, resets, resetsAfter := items(h, f.limit), items(h, f.reset), items(h, f.resetAfter)
+	policies := byValue(slices.Concat(limits, items(h, "Ratelimit-Policy")))
 	var counts []count
-	for i, text := range h[f.remaining] {
-		remaining, ok := parseCount(text)
+	for i, left := range items(h, f.remaining) {
+		remaining, ok := parseCount(left.value)
 		if !ok {
 			continue
 		}
+		limit := itemAt(limits, i)
 		c := count{remaining: remaining}
-		c.limit, _ = parseCount(line(h[f.limit], i))
-		c.reset, c.form = parseReset(cmp.Or(line(h[f.resetAfter], i), line(h[f.reset], i)), now)
+		c.limit, _ = parseCount(limit.value)
+		// Without a reset, only the end of a whole window is sure to bring more quota.
+		window := cmp.Or(left.param("w"), limit.param("w"), policies[limit.value].param("w"))
+		c.reset, c.form = parseReset(cmp.Or(itemAt(resetsAfter, i).value, itemAt(resets, i).value, window), now)
 		if used := c.limit - c.remaining; f.refills && used > 0 {
 			c.reset /= time.Duration(used)
 		}
@@ -76,47 +80,25 @@ func (f family) read(h http.Header, now time.Time) []count {
 	return counts
 }
 
-func line(lines []string, i int) string {
-	if i >= len(lines) {
-		return ""
-	}
-	return lines[i]
-}
-
-// These split a structured field at commas and at semicolons, except within quotes.
-var (
-	ietfItem      = regexp.MustCompile(`(?:"(?:[^"\\]|\\.)*"|[^,])+`)
-	ietfParameter = regexp.MustCompile(`(?:"(?:[^"\\]|\\.)*"|[^;])+`)
-)
-
 // readIETF reads the RateLimit field. Since draft 8 it has an item for each limit,
 // as in `"api";r=5;t=30`. In draft 7 it is `limit=9, remaining=5, reset=30`.
-func readIETF(lines []string) []count {
+func readIETF(h http.Header) []count {
+	policies := byValue(items(h, "Ratelimit-Policy"))
 	var counts []count
-	add := func(name string, pairs []string, remainingKey, resetKey string) {
-		if remaining, ok := parseCount(valueOf(pairs, remainingKey)); ok {
-			reset, _ := parseDelay(valueOf(pairs, resetKey))
-			counts = append(counts, count{name: name, remaining: remaining, reset: reset})
+	add := func(name, left, reset string, policy item) {
+		if remaining, ok := parseCount(left); ok {
+			delay, _ := parseDelay(cmp.Or(reset, policy.param("w")))
+			counts = append(counts, count{name: name, remaining: remaining, reset: delay})
 		}
 	}
-	for _, text := range lines {
-		items := ietfItem.FindAllString(text, -1)
-		add("", items, "remaining", "reset")
-		for _, item := range items {
-			if parts := ietfParameter.FindAllString(item, -1); len(parts) > 0 {
-				add(strings.TrimSpace(parts[0]), parts, "r", "t")
-			}
-		}
+	draft7 := map[string][]item{}
+	for _, state := range items(h, "Ratelimit") {
+		add(state.value, state.param("r"), state.param("t"), policies[state.value])
+		key, value, _ := strings.Cut(state.value, "=")
+		draft7[key] = append(draft7[key], item{value: value})
+	}
+	for i, left := range draft7["remaining"] {
+		add("", left.value, itemAt(draft7["reset"], i).value, policies[itemAt(draft7["limit"], i).value])
 	}
 	return counts
-}
-
-// valueOf finds key among pairs of the form key=value.
-func valueOf(pairs []string, key string) string {
-	for _, pair := range pairs {
-		if value, ok := strings.CutPrefix(strings.TrimSpace(pair), key+"="); ok {
-			return value
-		}
-	}
-	return ""
 }

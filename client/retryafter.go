@@ -54,14 +54,18 @@ func serverTime(h http.Header) time.Time {
 // readRetryAfter prefers the headers in milliseconds, which are more exact.
 func readRetryAfter(h http.Header, now time.Time) (wait time.Duration, ok bool) {
 	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
-		if ms, ok := parseNumber(h.Get(name)); ok && ms > 0 {
-			return seconds(ms / 1000), true
+		for _, it := range items(h, name) {
+			ms, _ := parseNumber(it.value)
+			wait = max(wait, seconds(ms/1000))
 		}
 	}
-	for _, text := range h["Retry-After"] {
-		delay, valid := parseDelay(text)
+	if wait > 0 {
+		return wait, true
+	}
+	for _, it := range items(h, "Retry-After") {
+		delay, valid := parseDelay(it.value)
 		if !valid {
-			delay, valid = parseDate(text, now)
+			delay, valid = parseDate(it.value, now)
 		}
 		wait, ok = max(wait, delay), ok || valid
 	}
@@ -81,11 +85,15 @@ var tokenQuotas = []struct{ remaining, reset string }{
 // and the resets of the others. It leaves out those that have passed.
 func readTokenResets(h http.Header, now time.Time) (empty time.Duration, others []time.Duration) {
 	for _, q := range tokenQuotas {
-		reset, _ := parseReset(h.Get(q.reset), now)
-		if remaining, ok := parseCount(h.Get(q.remaining)); ok && remaining == 0 {
-			empty = max(empty, reset)
-		} else if reset > 0 {
-			others = append(others, reset)
+		counts, resets := items(h, q.remaining), items(h, q.reset)
+		for i := range max(len(counts), len(resets)) {
+			left := itemAt(counts, i)
+			reset, _ := parseReset(cmp.Or(itemAt(resets, i).value, left.param("w")), now)
+			if remaining, ok := parseCount(left.value); ok && remaining == 0 {
+				empty = max(empty, reset)
+			} else if reset > 0 {
+				others = append(others, reset)
+			}
 		}
 	}
 	return empty, others
