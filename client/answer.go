@@ -20,13 +20,12 @@ type answer struct {
 // readAnswer reads resp. The statuses are those of Transport.RetryStatuses.
 func readAnswer(resp *http.Response, statuses []int) answer {
 	h, now := resp.Header, serverTime(resp.Header)
-	listed := slices.Contains(statuses, resp.StatusCode)
-	a := answer{refused: listed || resp.StatusCode == http.StatusTooManyRequests}
+	a := answer{refused: resp.StatusCode == http.StatusTooManyRequests || slices.Contains(statuses, resp.StatusCode)}
 	if !fromCache(h) {
 		a.count = readCount(h, now)
 		a.unlimited = a.count == nil
 	}
-	if listed || a.refused && retriedUnlisted(h, now) {
+	if a.refused {
 		a.retryAfter, _ = RetryAfter(resp)
 	}
 	a.retry = a.retryAfter > 0 && !forbidsRetry(h)
@@ -38,14 +37,6 @@ func readAnswer(resp *http.Response, statuses []int) answer {
 func forbidsRetry(h http.Header) bool {
 	values := slices.Concat(h["X-Should-Retry"], h["Stripe-Should-Retry"])
 	return strings.Contains(strings.ToLower(strings.Join(values, ",")), "false")
-}
-
-// retriedUnlisted reports whether a 429 is retried without being in Transport.RetryStatuses.
-// One that has only the reset of a count of requests is not.
-func retriedUnlisted(h http.Header, now time.Time) bool {
-	_, hasRetryAfter := readRetryAfter(h, now)
-	empty, others := readTokenResets(h, now)
-	return hasRetryAfter || empty > 0 || len(others) > 0
 }
 
 // fromCache reports whether the headers describe some earlier request. Shared

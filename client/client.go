@@ -15,7 +15,7 @@ import (
 
 // A Transport waits before a request when X-RateLimit-Remaining, RateLimit or
 // one of their variants has said that nothing is left, and retries a 429 after
-// its Retry-After or the reset of its tokens, as read by [RetryAfter].
+// its Retry-After or the reset of its quota, as read by [RetryAfter].
 //
 // It returns the 429 instead if that has neither or says "X-Should-Retry: false", if the
 // wait would pass MaxWait, or if the request has a body and no GetBody to replay it with.
@@ -46,7 +46,7 @@ type Transport struct {
 	// those with which the server turns a request away without acting on it.
 	//
 	// A listed 4xx with no Retry-After is retried at the reset, if its headers say
-	// that nothing is left. List 429 to have that for 429 too.
+	// that nothing is left.
 	RetryStatuses []int
 
 	scopes scopes
