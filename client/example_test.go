@@ -80,13 +80,14 @@ func ExamplePaced() {
 	// not sent: true
 }
 
-// Paced pauses after a 429 or a 503. For a server that refuses with another status, pause the key by hand.
+// Paced pauses after a 403, 429 or 503. For a server that refuses with another status, pause the key by hand.
 func ExampleRetryAfter() {
 	ctx, key := context.Background(), ratelimit.CustomKey("host", "api.example.com")
 	vendor := ratelimit.New(ratelimit.Config{}).Rule("vendor", ratelimit.ExplicitKeys(), ratelimit.Allow(ratelimit.PerSecond(10)))
 
-	resp := &http.Response{StatusCode: http.StatusForbidden, Header: http.Header{"Retry-After": {"90"}}}
-	if wait, ok := client.RetryAfter(resp); ok && resp.StatusCode == http.StatusForbidden {
+	const overloaded = 529
+	resp := &http.Response{StatusCode: overloaded, Header: http.Header{"Retry-After": {"90"}}}
+	if wait, ok := client.RetryAfter(resp); ok && resp.StatusCode == overloaded {
 		fmt.Println(wait, vendor.Pause(ctx, key, min(wait, time.Hour)))
 	}
 	d, err := vendor.Peek(ctx, key)

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"net/url"
+	"slices"
 	"strings"
 	"time"
 
@@ -14,6 +15,9 @@ import (
 
 // defaultMaxPause is long enough for limits per minute. A server that meant a longer wait says so again.
 const defaultMaxPause = 5 * time.Minute
+
+// pausingStatuses cause a pause if the response names a wait. GitHub refuses with 403.
+var pausingStatuses = []int{http.StatusForbidden, http.StatusTooManyRequests, http.StatusServiceUnavailable}
 
 // Paced is a RoundTripper that waits on a rule before each request, so that the
 // instances which share the rule's store share one quota at a third party.
@@ -25,7 +29,7 @@ const defaultMaxPause = 5 * time.Minute
 // read to the end or closed. A request that fails on its way stays charged,
 // since the server may have counted it.
 //
-// When a 429 or a 503 names a wait, as read by [RetryAfter], Paced pauses the
+// When a 403, 429 or 503 names a wait, as read by [RetryAfter], Paced pauses the
 // request's key with [ratelimit.Rule.Pause] and returns the response. No instance
 // sends under that key until the pause ends.
 type Paced struct {
@@ -75,8 +79,7 @@ func (p *Paced) RoundTrip(req *http.Request) (resp *http.Response, err error) {
 
 // pauseIfRefused has to run while the request holds its permit, or a waiter would take that and be sent.
 func (p *Paced) pauseIfRefused(ctx context.Context, key ratelimit.Key, resp *http.Response) {
-	refused := resp.StatusCode == http.StatusTooManyRequests || resp.StatusCode == http.StatusServiceUnavailable
-	if !refused || p.MaxPause < 0 {
+	if !slices.Contains(pausingStatuses, resp.StatusCode) || p.MaxPause < 0 {
 		return
 	}
 	wait, ok := RetryAfter(resp)

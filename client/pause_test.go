@@ -87,18 +87,20 @@ func TestWhatIsPausedAndForHowLong(t *testing.T) {
 		headers        string
 		maxPause, want time.Duration
 	}{
-		"429":               {429, "Retry-After: 4", 0, 4 * time.Second},
-		"503":               {503, "Retry-After: 4", 0, 4 * time.Second},
-		"no tokens":         {429, noTokens + "3s", 0, 3 * time.Second},
-		"no requests":       {429, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 7", 0, 7 * time.Second},
-		"a microsecond":     {429, "Retry-After-Ms: 0.001", 0, time.Millisecond},
-		"429 with no wait":  {429, "", 0, 0},
-		"503 with no wait":  {503, noTokens + "3s", 0, 0},
-		"no refusal":        {202, "Retry-After: 4", 0, 0},
-		"the default cap":   {429, year, 0, 5 * time.Minute},
-		"a cap of its own":  {429, year, time.Hour, time.Hour},
-		"the limiter's cap": {429, year, ratelimit.Forever, ratelimit.MaxPause},
-		"turned off":        {429, year, -1, 0},
+		"429":                 {429, "Retry-After: 4", 0, 4 * time.Second},
+		"503":                 {503, "Retry-After: 4", 0, 4 * time.Second},
+		"403":                 {403, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 7", 0, 7 * time.Second},
+		"403 with quota left": {403, "X-RateLimit-Remaining: 5\nX-RateLimit-Reset: 7", 0, 0},
+		"no tokens":           {429, noTokens + "3s", 0, 3 * time.Second},
+		"no requests":         {429, "X-RateLimit-Remaining: 0\nX-RateLimit-Reset: 7", 0, 7 * time.Second},
+		"a microsecond":       {429, "Retry-After-Ms: 0.001", 0, time.Millisecond},
+		"429 with no wait":    {429, "", 0, 0},
+		"503 with no wait":    {503, noTokens + "3s", 0, 0},
+		"no refusal":          {202, "Retry-After: 4", 0, 0},
+		"the default cap":     {429, year, 0, 5 * time.Minute},
+		"a cap of its own":    {429, year, time.Hour, time.Hour},
+		"the limiter's cap":   {429, year, ratelimit.Forever, ratelimit.MaxPause},
+		"turned off":          {429, year, -1, 0},
 	} {
 		bubble(t, name, func(t *testing.T, elapsed func() float64) {
 			rule := vendorRule(ratelimit.Config{}, ratelimit.PerSecond(10))
