@@ -38,7 +38,8 @@ type Transport struct {
 
 	// Scope, if set, keeps requests with different results apart, as for a
 	// credential in another header, or routes with quotas of their own. Hosts,
-	// and the headers Authorization, Cookie and X-API-Key, are always kept apart.
+	// and the headers Authorization, Cookie, X-API-Key, API-Key, X-Goog-API-Key
+	// and Private-Token, are always kept apart.
 	Scope func(*http.Request) string
 
 	// RetryStatuses lists more statuses to retry after their Retry-After, such as

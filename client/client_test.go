@@ -182,6 +182,19 @@ func TestScopesAreApart(t *testing.T) {
 	})
 }
 
+func TestCredentialsAreApartByDefault(t *testing.T) {
+	for _, name := range []string{"Authorization", "Cookie", "X-API-Key", "api-key", "x-goog-api-key", "PRIVATE-TOKEN"} {
+		bubble(t, name, func(t *testing.T, elapsed func() float64) {
+			rt := &client.Transport{Base: saying(200, `RateLimit: "api";r=0;t=30`)}
+			get(t, rt, name, "1")
+			get(t, rt, name, "2")
+			assert.Less(t, elapsed(), 0.03)
+			get(t, rt, name, "1")
+			assert.InDelta(t, 30, elapsed(), 0.03)
+		})
+	}
+}
+
 func TestBodies(t *testing.T) {
 	bubble(t, "", func(t *testing.T, _ func() float64) {
 		s := limited(ratelimit.Headers{}, ratelimit.PerSecond(1))

@@ -13,11 +13,16 @@ import (
 // credential outlives its request here.
 type scopeID [sha256.Size]byte
 
+// credentialHeaders are where common APIs take a credential, which has a quota of its own.
+var credentialHeaders = []string{"Authorization", "Cookie", "X-Api-Key", "Api-Key", "X-Goog-Api-Key", "Private-Token"}
+
 // scopeOf identifies req's scope. The extra text is the result of Transport.Scope.
 func scopeOf(req *http.Request, extra string) scopeID {
-	h := req.Header
-	return sha256.Sum256(fmt.Appendf(nil, "%q%q%q%q%q%q%q%q", req.URL.Scheme, strings.ToLower(req.URL.Host), strings.ToLower(req.Host),
-		req.URL.User, h["Authorization"], h["Cookie"], h["X-Api-Key"], extra))
+	text := fmt.Appendf(nil, "%q%q%q%q%q", req.URL.Scheme, strings.ToLower(req.URL.Host), strings.ToLower(req.Host), req.URL.User, extra)
+	for _, name := range credentialHeaders {
+		text = fmt.Appendf(text, "%q", req.Header[name])
+	}
+	return sha256.Sum256(text)
 }
 
 // maxIdleScopes is how many scopes with no request under way outlast a pruning.
