@@ -3,6 +3,7 @@ package client
 import (
 	"net/http"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 )
@@ -42,6 +43,6 @@ func forbidsRetry(h http.Header) bool {
 // fromCache reports whether the headers describe some earlier request. Shared
 // caches set Age, and Go's caching transports set X-From-Cache.
 func fromCache(h http.Header) bool {
-	age, _ := parseNumber(h.Get("Age"))
+	age, _ := strconv.ParseUint(h.Get("Age"), 10, 64)
 	return age > 0 || h.Get("X-From-Cache") == "1"
 }

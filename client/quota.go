@@ -19,7 +19,7 @@ type quota struct {
 
 	mu       sync.Mutex
 	sent     uint64
-	inFlight int
+	inFlight int64
 	paceAt   time.Time // By then, the requests so far would have gone if evenly spaced.
 
 	count     *count // It is nil while no limit is known.

@@ -5,6 +5,8 @@ import (
 	"net/http"
 	"slices"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/rateheader"
 )
 
 // RetryAfter returns how long resp tells its caller to wait, and false if it names no wait.
@@ -20,9 +22,9 @@ func RetryAfter(resp *http.Response) (wait time.Duration, ok bool) {
 		return 0, false
 	}
 	h, now := resp.Header, serverTime(resp.Header)
-	if wait, ok := readRetryAfter(h, now); ok {
+	if at := rateheader.RetryAt(h, now); !at.IsZero() {
 		// A wait of zero is most often a fraction of a second that was rounded down.
-		return cmp.Or(wait, time.Second), true
+		return cmp.Or(until(at, now), time.Second), true
 	}
 	// A 5xx may come from a handler that ran on the last of the quota, so there
 	// an empty quota is no sign that the request was turned away.
@@ -51,49 +53,15 @@ func serverTime(h http.Header) time.Time {
 	return time.Now()
 }
 
-// readRetryAfter prefers the headers in milliseconds, which are more exact.
-func readRetryAfter(h http.Header, now time.Time) (wait time.Duration, ok bool) {
-	for _, name := range []string{"Retry-After-Ms", "X-Ms-Retry-After-Ms"} {
-		for _, it := range items(h, name) {
-			ms, _ := parseNumber(it.value)
-			wait = max(wait, seconds(ms/1000))
-		}
-	}
-	if wait > 0 {
-		return wait, true
-	}
-	for _, it := range items(h, "Retry-After") {
-		delay, valid := parseDelay(it.value)
-		if !valid {
-			delay, valid = parseDate(it.value, now)
-		}
-		wait, ok = max(wait, delay), ok || valid
-	}
-	return wait, ok
-}
-
-// tokenQuotas are the headers in which the APIs of language models count tokens.
-var tokenQuotas = []struct{ remaining, reset string }{
-	{"X-Ratelimit-Remaining-Tokens", "X-Ratelimit-Reset-Tokens"},
-	{"X-Ratelimit-Remaining-Tokens", "X-Rate-Limit-Reset-Tokens"},
-	{"Anthropic-Ratelimit-Tokens-Remaining", "Anthropic-Ratelimit-Tokens-Reset"},
-	{"Anthropic-Ratelimit-Input-Tokens-Remaining", "Anthropic-Ratelimit-Input-Tokens-Reset"},
-	{"Anthropic-Ratelimit-Output-Tokens-Remaining", "Anthropic-Ratelimit-Output-Tokens-Reset"},
-}
-
 // readTokenResets returns the last reset of the token quotas that are empty, or zero,
 // and the resets of the others. It leaves out those that have passed.
 func readTokenResets(h http.Header, now time.Time) (empty time.Duration, others []time.Duration) {
-	for _, q := range tokenQuotas {
-		counts, resets := items(h, q.remaining), items(h, q.reset)
-		for i := range max(len(counts), len(resets)) {
-			left := itemAt(counts, i)
-			reset, _ := parseReset(cmp.Or(itemAt(resets, i).value, left.param("w")), now)
-			if remaining, ok := parseCount(left.value); ok && remaining == 0 {
-				empty = max(empty, reset)
-			} else if reset > 0 {
-				others = append(others, reset)
-			}
+	for _, q := range rateheader.Read(h, now, rateheader.Tokens...) {
+		reset := until(q.Reset, now)
+		if q.Remaining == 0 {
+			empty = max(empty, reset)
+		} else if reset > 0 {
+			others = append(others, reset)
 		}
 	}
 	return empty, others

@@ -1,6 +1,10 @@
 package client
 
-import "time"
+import (
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/rateheader"
+)
 
 // A window estimates a limit from the count that showed the most room. The first
 // request of a window shows all of the limit, and the whole time that it lasts.
@@ -26,7 +30,7 @@ func (w *window) observe(c count) {
 // length is at least a second, which is the least that most headers can express.
 func (w *window) length() time.Duration {
 	length := w.roomiest.reset
-	if w.roomiest.form == asUnixTime {
+	if w.roomiest.form == rateheader.AsUnixTime {
 		// The reset is rounded up and Date is rounded down, which adds a second.
 		length -= time.Second
 	}
@@ -42,7 +46,7 @@ func (w *window) spacing() time.Duration {
 // outdated reports whether quota has probably returned since the server made c,
 // given how long the request took.
 func (w *window) outdated(c count, took time.Duration) bool {
-	ranOut := c.form == asDelay && took > c.reset
+	ranOut := c.form == rateheader.AsDelay && took > c.reset
 	perSecond := w.length() == time.Second && w.untilReset(c) <= time.Second
 	return ranOut || perSecond && took > w.spacing()
 }
@@ -51,7 +55,7 @@ func (w *window) outdated(c count, took time.Duration) bool {
 // shows it. To wait that second too would halve a limit that is per second.
 func (w *window) untilReset(c count) time.Duration {
 	first := w.roomiest
-	sawFirstRequest := first.form == asUnixTime && first.remaining == first.limit-1
+	sawFirstRequest := first.form == rateheader.AsUnixTime && first.remaining == first.limit-1
 	fits := c.limit == first.limit && c.reset <= first.reset && first.reset <= longestTrimmed
 	if sawFirstRequest && fits && !w.fractional {
 		return min(c.reset, w.length())

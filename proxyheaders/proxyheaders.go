@@ -14,6 +14,8 @@ import (
 	"net/http/httputil"
 	"strings"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/rateheader"
 )
 
 // Merge returns a handler that serves with proxy. Mount it inside the rules:
@@ -25,8 +27,9 @@ import (
 // IETF fields, those gain an item named "(upstream)". On an upstream's 429, the
 // rules' quota is shown only if it is spent for longer. Retry-After is never changed.
 //
-// The client gets only the forms of header that the rules send. If they send
-// none, as for a skipped request, the upstream's pass as they are.
+// The client gets only the forms of header that the rules send, and a vendor's own,
+// such as OpenAI's. If the rules send none, as for a skipped request, the upstream's
+// pass as they are.
 //
 // All headers that were set before the proxy ran survive an interim response.
 // The proxy is not modified, and its ModifyResponse runs before the merge.
@@ -46,8 +49,10 @@ func Merge(proxy *httputil.ReverseProxy) http.Handler {
 				}
 			}
 			maps.Copy(w.Header(), before)
-			mergeSuffixed(w.Header(), res.Header, time.Now())
-			merge(w.Header(), res, time.Now())
+			// Resets are shown in whole seconds. Rounding up first keeps a delay from ending early.
+			now := time.Unix(unixCeil(time.Now()), 0)
+			mergeSuffixed(w.Header(), res.Header, now)
+			merge(w.Header(), res, now)
 			return nil
 		}
 		hooked.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {
@@ -70,48 +75,48 @@ func handleError(proxy *httputil.ReverseProxy, w http.ResponseWriter, r *http.Re
 
 // merge moves what the upstream's response says of its quota into h, which has the rules' headers.
 func merge(h http.Header, res *http.Response, now time.Time) {
-	ours, sendsX := tightest(readTrio(h, xPrefix, now))
-	sendsIETF := len(h[stateField]) > 0
+	ours, sendsX := rateheader.Tightest(rateheader.Read(h, now, rateheader.XRateLimit))
+	sendsIETF := len(h[rateheader.StateField]) > 0
 	if !sendsX && !sendsIETF {
 		return
 	}
 	if !sendsX {
-		ours, _ = tightest(readIETF(h, now))
+		ours, _ = rateheader.Tightest(readIETF(h, now))
 	}
-	theirs, stated := tightest(readAll(res.Header, now))
-	deleteAll(res.Header)
+	upstream := append(rateheader.Read(res.Header, now, rateheader.Requests...), readIETF(res.Header, now)...)
+	theirs, stated := rateheader.Tightest(upstream)
+	deleteGeneric(res.Header)
 
-	showTheirs := stated && compare(theirs, ours) < 0
+	showTheirs := stated && rateheader.Compare(theirs, ours) < 0
 	if res.StatusCode == http.StatusTooManyRequests {
 		// Quota that the rules have left is of no use until the upstream's wait is over.
-		retryAt := max(theirs.reset, parseReset(res.Header.Get("Retry-After"), now))
-		if ours.remaining > 0 || ours.reset <= retryAt {
-			deleteAll(h)
+		retryAt := max(unixCeil(theirs.Reset), unixCeil(rateheader.RetryAt(res.Header, now)))
+		if ours.Remaining > 0 || unixCeil(ours.Reset) <= retryAt {
+			deleteGeneric(h)
 			showTheirs = stated
 		}
 	}
 	if sendsX && showTheirs {
-		theirs.setX(h, "")
+		setFamily(h, rateheader.XRateLimit, theirs)
 	}
 	if sendsIETF && stated {
-		theirs.addIETF(h, now)
+		addIETF(h, theirs, now)
 	}
 }
 
 // mergeSuffixed keeps the tighter of two quotas under one suffix, such as X-RateLimit-Remaining-Tokens.
 func mergeSuffixed(h, upstream http.Header, now time.Time) {
 	for name := range maps.Clone(h) {
-		suffix, found := strings.CutPrefix(name, xPrefix+"Remaining-")
+		suffix, found := strings.CutPrefix(name, "X-Ratelimit-Remaining-")
 		if !found {
 			continue
 		}
-		read := func(h http.Header) quota {
-			figure := func(name string) string { return h.Get(xPrefix + name + "-" + suffix) }
-			return quota{parseCount(figure("Limit")), parseCount(figure("Remaining")), parseReset(figure("Reset"), now)}
+		family := rateheader.Family{Limit: "X-Ratelimit-Limit-" + suffix, Remaining: name, Reset: "X-Ratelimit-Reset-" + suffix}
+		ours, _ := rateheader.Tightest(rateheader.Read(h, now, family))
+		theirs, stated := rateheader.Tightest(rateheader.Read(upstream, now, family))
+		if stated && rateheader.Compare(theirs, ours) < 0 {
+			setFamily(h, family, theirs)
 		}
-		if theirs := read(upstream); theirs.remaining != unknown && compare(theirs, read(h)) < 0 {
-			theirs.setX(h, "-"+suffix)
-		}
-		quota{unknown, unknown, unknown}.setX(upstream, "-"+suffix)
+		deleteFamily(upstream, family)
 	}
 }

@@ -1,4 +1,4 @@
-package client
+package rateheader
 
 import (
 	"net/http"
