@@ -25,7 +25,12 @@ func Read(file io.Reader, megabytes int) (Node, error) {
 	if err != nil {
 		return Node{}, err
 	}
-	return parse(text, megabytes)
+	return parse(text, megabytes, 0)
+}
+
+// ReadPart returns the value in a part of a file that comes after so many lines.
+func ReadPart(text []byte, megabytes, linesBefore int) (Node, error) {
+	return parse(text, megabytes, linesBefore)
 }
 
 func readText(file io.Reader, megabytes int) ([]byte, error) {
@@ -37,12 +42,15 @@ func readText(file io.Reader, megabytes int) ([]byte, error) {
 }
 
 // parse returns the top of the file's one document.
-func parse(text []byte, megabytes int) (Node, error) {
+func parse(text []byte, megabytes, linesBefore int) (Node, error) {
 	text = jsonAsYAML(text)
 	documents, err := decode(text)
+	for _, top := range documents {
+		moveDown(top, linesBefore)
+	}
 	switch {
 	case err != nil:
-		return Node{}, syntaxError(text, err)
+		return Node{}, syntaxError(text, err, linesBefore)
 	case len(documents) == 0:
 		return Node{}, fmt.Errorf("line 1: %w", ErrEmpty)
 	case len(documents) > 1:
@@ -51,6 +59,13 @@ func parse(text []byte, megabytes int) (Node, error) {
 	aliases := expansion{total: len(text), megabytes: megabytes, sizes: map[*yaml.Node]int{}}
 	_, err = aliases.measure(documents[0])
 	return Node{yaml: documents[0]}, err
+}
+
+func moveDown(n *yaml.Node, lines int) {
+	n.Line += lines
+	for _, child := range n.Content {
+		moveDown(child, lines)
+	}
 }
 
 // decode returns up to two documents that are not empty. It expands no alias.
@@ -78,7 +93,7 @@ var (
 // syntaxError gives err the line of the mistake. The library names no line, or
 // one near the start of the enclosing block, which may be far above. The line
 // that matters is the first with which the text gives the same error.
-func syntaxError(text []byte, err error) error {
+func syntaxError(text []byte, err error, linesBefore int) error {
 	ends := lineEnd.FindAllIndex(text, -1)
 	before := sort.Search(len(ends)-1, func(i int) bool {
 		end := ends[i][1]
@@ -89,7 +104,7 @@ func syntaxError(text []byte, err error) error {
 		return errSoFar != nil && errSoFar.Error() == err.Error()
 	})
 	problem := libraryPrefix.ReplaceAllString(err.Error(), "")
-	return fmt.Errorf("line %d: %.200s; %s", before+1, problem, adviceFor(problem, text[:ends[before][1]]))
+	return fmt.Errorf("line %d: %.200s; %s", linesBefore+before+1, problem, adviceFor(problem, text[:ends[before][1]]))
 }
 
 var (

@@ -37,7 +37,7 @@ func (f *Follower) Open(path string, megabytes int) (Node, error) {
 	if known.inUse = true; known.opened.err != nil {
 		return Node{}, known.opened.err
 	}
-	return parse(known.opened.text, megabytes)
+	return parse(known.opened.text, megabytes, 0)
 }
 
 // Poll reads the files again, and reports whether they should be opened again. That takes two
