@@ -38,6 +38,7 @@ fuzz:
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzForwardedAddress .
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzRecord ./internal/algo
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzApply ./limitsfile
+	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzPlainEntry ./internal/config
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzLine ./internal/accesslog
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzFormat ./internal/accesslog
 

@@ -6,7 +6,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
-	"github.com/ratelimit/ratelimit/configfile"
 )
 
 func checkCommand() *cobra.Command {
@@ -18,7 +17,7 @@ It exits with 0, or with 1 and the file, the line and the cause of the first mis
 		Example: "  ratelimit check ratelimit.yaml",
 		Args:    cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			c, err := config.Load(new(configfile.Follower), args[0])
+			c, err := config.Load(new(config.Files), args[0])
 			if err != nil {
 				return err
 			}

@@ -11,6 +11,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -101,11 +102,20 @@ func send(t testing.TB, addr, request string, headers ...string) reply {
 
 func sendBody(t testing.TB, addr, request, body string, headers ...string) reply {
 	t.Helper()
-	conn, err := net.Dial("tcp", addr)
+	return sendFrom(t, "127.0.0.1", addr, request, body, headers...)
+}
+
+// sendFrom connects from a loopback address of its choice.
+func sendFrom(t testing.TB, client, addr, request, body string, headers ...string) reply {
+	t.Helper()
+	conn, err := (&net.Dialer{LocalAddr: &net.TCPAddr{IP: net.ParseIP(client)}}).Dial("tcp", addr)
 	require.NoError(t, err)
 	defer func() { _ = conn.Close() }()
 	require.NoError(t, conn.SetDeadline(time.Now().Add(30*time.Second)))
-	lines := append([]string{request + " HTTP/1.1", "Host: " + addr, fmt.Sprint("Content-Length: ", len(body))}, headers...)
+	lines := append([]string{request + " HTTP/1.1", fmt.Sprint("Content-Length: ", len(body))}, headers...)
+	if !slices.ContainsFunc(headers, func(h string) bool { return strings.HasPrefix(h, "Host:") }) {
+		lines = append(lines, "Host: "+addr)
+	}
 	_, err = io.WriteString(conn, strings.Join(lines, "\r\n")+"\r\n\r\n"+body)
 	require.NoError(t, err)
 	resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
@@ -131,4 +141,21 @@ func awaitLog(t *testing.T, p *testserver.Process, text string, times int) {
 	for deadline := time.Now().Add(30 * time.Second); strings.Count(p.Log(), text) < times; time.Sleep(5 * time.Millisecond) {
 		require.True(t, time.Now().Before(deadline), "the log has no %q:\n%s", text, p.Log())
 	}
+}
+
+// keysOf returns a file in which each account has the key "key-" and its name.
+func keysOf(names ...string) string {
+	var file strings.Builder
+	for _, name := range names {
+		file.WriteString(config.KeyEntry("key-"+name, accounts.Caller{Account: name}))
+	}
+	return file.String()
+}
+
+func manyKeys(n int) string {
+	names := make([]string, n)
+	for i := range names {
+		names[i] = fmt.Sprint("customer-number-", i)
+	}
+	return keysOf(names...)
 }

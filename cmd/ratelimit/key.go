@@ -31,7 +31,7 @@ The entry has only the key's SHA-256, so give the key to its owner now.`,
 			if err := caller.Check(); err != nil {
 				return err
 			}
-			key := "rl_" + rand.Text()
+			key := accounts.KeyPrefix + rand.Text()
 			if fromStdin {
 				key, err = readKey(cmd.InOrStdin())
 			} else {

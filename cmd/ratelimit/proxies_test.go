@@ -29,9 +29,11 @@ func phpFPM(t *testing.T) string {
 }
 
 // phpServer returns the address of phpApp on PHP's own HTTP server.
-func phpServer(t *testing.T) string {
+func phpServer(t *testing.T) string { return servePHP(t, phpApp(t)) }
+
+func servePHP(t *testing.T, app string) string {
 	program, addr := testserver.Program(t, "PHP", "php"), testserver.FreeAddr(t)
-	return testserver.Start(t, addr, program, "-n", "-S", addr, filepath.Join(phpApp(t), "index.php")).Addr
+	return testserver.Start(t, addr, program, "-n", "-S", addr, filepath.Join(app, "index.php")).Addr
 }
 
 // shipped returns a file of the proxies directory, with other addresses and paths in place of its own.
@@ -41,22 +43,27 @@ func shipped(t *testing.T, name string, replacements ...string) string {
 	return strings.NewReplacer(replacements...).Replace(string(text))
 }
 
-func nginx(t *testing.T, limiter string) string {
+// A front starts a shipped file's proxy before the limiter and the PHP application in a directory.
+type front func(t *testing.T, limiter, app string) string
+
+var fronts = map[string]front{"nginx": nginx, "caddy": caddy, "traefik": traefik}
+
+func nginx(t *testing.T, limiter, app string) string {
 	addr := testserver.FreeAddr(t)
-	return startNginx(t, addr, "access_log off;\n"+shipped(t, "nginx.conf", "listen 80", "listen "+addr, "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t)))
+	return startNginx(t, addr, "access_log off;\n"+shipped(t, "nginx.conf", "listen 80", "listen "+addr, "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", app))
 }
 
 func startNginx(t *testing.T, addr, site string) string {
 	program, dir := testserver.Program(t, "NGINX", "nginx", "/usr/sbin/nginx"), t.TempDir()
-	write(t, dir, "fastcgi_params", "fastcgi_param REQUEST_METHOD $request_method;\nfastcgi_param CONTENT_LENGTH $content_length;\n")
+	write(t, dir, "fastcgi_params", "fastcgi_param REQUEST_METHOD $request_method;\nfastcgi_param CONTENT_LENGTH $content_length;\nfastcgi_param REQUEST_URI $request_uri;\nfastcgi_param SCRIPT_NAME $fastcgi_script_name;\n")
 	file := write(t, dir, "nginx.conf", `daemon off; master_process off; pid pid; events {}
 		http { client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;`+"\n"+site+"}")
 	return testserver.Start(t, addr, program, "-p", dir, "-e", "stderr", "-c", file).Addr
 }
 
-func caddy(t *testing.T, limiter string) string {
+func caddy(t *testing.T, limiter, app string) string {
 	addr := testserver.FreeAddr(t)
-	return startCaddy(t, addr, shipped(t, "Caddyfile", ":80 {", ":"+testserver.Port(addr)+" {\nbind 127.0.0.1", "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", phpApp(t)))
+	return startCaddy(t, addr, shipped(t, "Caddyfile", ":80 {", ":"+testserver.Port(addr)+" {\nbind 127.0.0.1", "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpFPM(t), "/var/www/html", app))
 }
 
 func startCaddy(t *testing.T, addr, site string) string {
@@ -65,8 +72,9 @@ func startCaddy(t *testing.T, addr, site string) string {
 	return testserver.Start(t, addr, "env", "XDG_CONFIG_HOME="+dir, "XDG_DATA_HOME="+dir, program, "run", "--config", file).Addr
 }
 
-func traefik(t *testing.T, limiter string) string {
-	return startTraefik(t, shipped(t, "traefik.yaml", "127.0.0.1:8080", limiter, "127.0.0.1:9000", phpServer(t)))
+// traefik has the flag that the manual gives for a load balancer.
+func traefik(t *testing.T, limiter, app string) string {
+	return startTraefik(t, shipped(t, "traefik.yaml", "127.0.0.1:8080", limiter, "127.0.0.1:9000", servePHP(t, app)), "--entrypoints.web.forwardedHeaders.trustedIPs="+balancerIP)
 }
 
 // startTraefik returns once a request for /health has passed, as Traefik listens before it has its routes.
@@ -92,9 +100,41 @@ rules:
 `
 
 func TestBehindEachProxy(t *testing.T) {
-	for name, start := range map[string]func(*testing.T, string) string{"nginx": nginx, "caddy": caddy, "traefik": traefik} {
+	for name, start := range fronts {
 		t.Run(name, func(t *testing.T) {
-			checkFront(t, start(t, serve(t, "-c", configFile(t, "forward_auth: %s"+frontRules, name)).Addr), name != "traefik")
+			checkFront(t, start(t, serve(t, "-c", configFile(t, "forward_auth: %s"+frontRules, name)).Addr, phpApp(t)), name != "traefik")
+		})
+	}
+}
+
+const balancerIP = "127.0.0.2"
+
+// balancer starts nginx as a load balancer that connects from balancerIP.
+func balancer(t *testing.T, backend string) string {
+	addr := testserver.FreeAddr(t)
+	return startNginx(t, addr, fmt.Sprintf(`access_log off; server { listen %s; location / {
+		proxy_bind %s; proxy_pass http://%s; proxy_set_header Host $host; proxy_set_header X-Forwarded-For $proxy_add_x_forwarded_for; } }`, addr, balancerIP, backend))
+}
+
+func TestEachProxyBehindABalancer(t *testing.T) {
+	for name, start := range fronts {
+		t.Run(name, func(t *testing.T) {
+			limiter := serve(t, "-c", configFile(t, "forward_auth: %s\ntrusted_proxies: [%s]\nrules: {login: {match: [POST shop.example/login], limits: 2/m}}", name, balancerIP))
+			proxy := start(t, limiter.Addr, phpApp(t))
+			addr := balancer(t, proxy)
+			logIn := func(client, addr string, headers ...string) int {
+				return sendFrom(t, client, addr, "POST /login", "", append(headers, "Host: shop.example")...).status
+			}
+			for _, client := range []string{"127.0.1.1", "127.0.1.2", "127.0.1.3", "127.0.1.4"} {
+				assert.Equal(t, http.StatusOK, logIn(client, addr), client)
+			}
+			assert.Equal(t, http.StatusOK, logIn("127.0.1.1", addr))
+			for _, header := range []string{
+				"X-Forwarded-For: 192.0.2.1", "X-Forwarded-For: 192.0.2.1, " + balancerIP, "X-Forwarded-Uri: /health", "X-Forwarded-Method: GET", "X-Forwarded-Host: other.example",
+			} {
+				assert.Equal(t, http.StatusTooManyRequests, logIn("127.0.1.1", addr, header), header)
+				assert.Equal(t, http.StatusTooManyRequests, logIn("127.0.1.1", proxy, header), "past the balancer: %s", header)
+			}
 		})
 	}
 }
@@ -122,7 +162,7 @@ func checkFront(t *testing.T, addr string, admitsWithHeaders bool) {
 	unlimited := send(t, addr, "GET /health", forged...)
 	assert.Equal(t, "caller=/", unlimited.body)
 	assert.Empty(t, unlimited.header.Values("X-RateLimit-Limit"))
-	assert.Equal(t, "caller=alice/", send(t, addr, "GET /api/items", append(forged, "Authorization: Bearer alice-key")...).body)
+	assert.Equal(t, "caller=alice/normal", send(t, addr, "GET /api/items", append(forged, "Authorization: Bearer alice-key")...).body)
 	for _, header := range []string{"X_Ratelimit_Account: vera", "X.Ratelimit.Account: vera", "Connection: X-Ratelimit-Account\r\nX-Ratelimit-Account: vera"} {
 		assert.NotContains(t, send(t, addr, "GET /health", header).body, "vera", header)
 	}
@@ -134,7 +174,18 @@ func checkFront(t *testing.T, addr string, admitsWithHeaders bool) {
 	} {
 		assert.Equal(t, http.StatusTooManyRequests, send(t, addr, "POST /login", header).status, header)
 	}
-	for _, target := range []string{"//login", "/a/../login", "/%6Cogin", "/./login", "/login/", "/LOGIN", "/login?/health", "/index.php/login", "http://" + addr + "/login"} {
+	for _, target := range []string{"//login", "/%6Cogin", "/login/", "/LOGIN", "/login?/health", "/index.php/login", "/login.json", "http://" + addr + "/login"} {
 		assert.Equal(t, http.StatusTooManyRequests, send(t, addr, "POST "+target).status, target)
 	}
+	for _, target := range []string{"/a/../login", "/./login", "/login#x"} { // Some proxies resolve or escape these first.
+		assert.Contains(t, []int{400, 429}, send(t, addr, "POST "+target).status, target)
+	}
+	assert.Equal(t, http.StatusBadRequest, send(t, addr, "GET /health", "X-Odd: a\x01b").status)
+
+	const origin = "https://app.example"
+	readable := send(t, addr, "POST /login", "Origin: "+origin)
+	assert.Equal(t, []string{origin}, readable.header.Values("Access-Control-Allow-Origin"))
+	assert.Contains(t, readable.header.Get("Access-Control-Expose-Headers"), "Retry-After")
+	assert.Empty(t, send(t, addr, "GET /health", "Origin: "+origin).header.Values("Access-Control-Allow-Origin"), "the application decides who reads its own answers")
+	assert.Equal(t, map[int]int{200: 5}, tally(t, 5, addr, "OPTIONS /api/items", "Origin: "+origin, "Access-Control-Request-Method: GET"))
 }

@@ -13,8 +13,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"path/filepath"
-	"regexp"
-	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -93,7 +91,7 @@ func TestARequestIsForwardedAsItCame(t *testing.T) {
 		_, _ = io.WriteString(w, r.RequestURI+" "+r.Header.Get("X-Forwarded-For"))
 	})
 	direct := serve(t, "--upstream", upstream, "--limit", "50/h").Addr
-	for _, target := range []string{"//login", "/a/../b", "/%6Cogin", "/a%2Fb?x=1;y=%zz", "/a|b"} {
+	for _, target := range []string{"//login", "/%6Cogin", "/a%2Fb?x=1;y=%zz", "/a|b"} {
 		assert.Equal(t, target+" 127.0.0.1", send(t, direct, "GET "+target, "X-Forwarded-For: 192.0.2.1").body)
 	}
 	behind := serve(t, "--upstream", upstream, "--limit", "1/h", "--trusted-proxies", "127.0.0.1").Addr
@@ -119,7 +117,7 @@ rules:
 	assert.Equal(t, map[int]int{200: 2, 429: 1}, tally(t, 3, addr, "GET /other"), "a refusal by one rule charges no other")
 	assert.Equal(t, map[int]int{200: 6, 429: 1}, tally(t, 7, addr, "GET /chat?cost=2"))
 	assert.Equal(t, http.StatusOK, send(t, addr, "GET /health").status)
-	assert.Equal(t, http.StatusTooManyRequests, send(t, addr, "GET /other/../health").status, "only what is certainly skipped is")
+	assert.Equal(t, http.StatusTooManyRequests, send(t, addr, "GET //health").status, "only what is certainly skipped is")
 }
 
 func TestTheAdminListener(t *testing.T) {
@@ -133,6 +131,7 @@ func TestTheAdminListener(t *testing.T) {
 	assert.Regexp(t, `"allowed":true.*"key":"account:vera","tier":"vip".*"limit":5,"remaining":1`, taken.body)
 	assert.Equal(t, map[int]int{200: 1, 429: 1}, tally(t, 2, p.Addr, "GET /api/", "X-API-Key: vera-key"))
 	assert.Regexp(t, `"allowed":false.*"retry_after":3[56]\d\d`, sendBody(t, admin, "POST /v1/take", `{"rule": "api", "key": "vera"}`, staff).body)
+	assert.Contains(t, sendBody(t, admin, "POST /v1/take", `{"rule": "api", "key": 42}`, job).body, `"key":"account:42"`)
 	for body, status := range map[string]int{
 		`{"rule": "api"}`: 400, `{"rule": "api", "key": "a", "cost": 0}`: 400, `{"rule": "api", "key": "a", "kost": 1}`: 400,
 		`{"rule": "login", "key": "bob"}`: 400, `rule=api`: 400, `{"rule": "none", "key": "a"}`: 404, strings.Repeat(" ", 20<<10): 413,
@@ -199,11 +198,7 @@ func TestSlow_AGigabytePassesEachWayInFlatMemory(t *testing.T) {
 	})
 	admin := testserver.FreeAddr(t)
 	addr := serve(t, "-c", configFile(t, "upstream: %s\nadmin: {listen: %s}\nrules: {api: 5/h}", upstream, admin)).Addr
-	memory := func() float64 { // Go never lowers this figure, so it is the peak.
-		bytes, err := strconv.ParseFloat(regexp.MustCompile(`\ngo_memstats_sys_bytes (.*)`).FindStringSubmatch(send(t, admin, "GET /metrics").body)[1], 64)
-		require.NoError(t, err)
-		return bytes / (1 << 20)
-	}
+	memory := func() float64 { return peakMegabytes(t, admin) }
 	before := memory()
 	resp, err := http.Post("http://"+addr, "application/octet-stream", gigabyte())
 	require.NoError(t, err)

@@ -39,7 +39,7 @@ func (c *cache[K, V]) put(key K, value V, life time.Duration) {
 	if c.entries == nil {
 		c.entries = map[K]cached[V]{}
 	}
-	if len(c.entries) >= maxCached {
+	if _, replaces := c.entries[key]; !replaces && len(c.entries) >= maxCached {
 		var victim K
 		seen := 0
 		for other, e := range c.entries {
@@ -53,4 +53,10 @@ func (c *cache[K, V]) put(key K, value V, life time.Duration) {
 		delete(c.entries, victim)
 	}
 	c.entries[key] = cached[V]{value, time.Now().Add(life)}
+}
+
+func (c *cache[K, V]) remove(key K) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	delete(c.entries, key)
 }

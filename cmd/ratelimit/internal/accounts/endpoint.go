@@ -4,14 +4,21 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 )
 
-// unknownMemory is short, so that a key which has just been made soon works.
-const unknownMemory = 5 * time.Second
+const (
+	// unknownMemory is short, so that a key which has just been made soon works.
+	unknownMemory = 5 * time.Second
+
+	// While the endpoint fails, a caller keeps their account for this long after their answer was due to be renewed.
+	answerGrace = time.Hour
+	retryPause  = 5 * time.Second
+)
 
 // EndpointSettings describe the application's own check of a credential.
 type EndpointSettings struct {
@@ -24,38 +31,70 @@ type EndpointSettings struct {
 type Endpoint struct {
 	EndpointSettings
 
-	known, unknown cache[Hash, Caller] // apart, so that guesses cannot push the right ones out
-	asking         singleflight.Group
+	// These are apart, so that guesses cannot push the right ones out.
+	known   cache[Hash, answer]
+	unknown cache[Hash, bool]
+
+	asking singleflight.Group
+}
+
+// An answer is who the endpoint has said that a credential belongs to.
+type answer struct {
+	Caller
+	given   time.Time
+	due     time.Time // to be asked for again
+	failing bool      // the last attempt to do so has failed
 }
 
 func (e *Endpoint) headers() []string { return headersOr(e.Header, apiKeyHeader, authorization) }
 
+// claims takes everything, since the application knows its own credentials too.
+func (e *Endpoint) claims(credential) *rejection { return nil }
+
 func (e *Endpoint) find(ctx context.Context, c credential) (Caller, error) {
 	hash := HashOf(c.header + ":" + c.value)
-	if caller, ok := e.known.get(hash); ok {
-		return caller, nil
+	last, known := e.known.get(hash)
+	if known && time.Now().Before(last.due) {
+		return last.Caller, nil
 	}
 	if _, ok := e.unknown.get(hash); ok {
 		return Caller{}, nil
 	}
-	answer, err, _ := e.asking.Do(string(hash[:]), func() (any, error) {
-		caller, err := e.ask(ctx, c)
-		if err == nil && caller.Account != "" {
-			e.known.put(hash, caller, e.CacheFor)
-		} else if err == nil {
-			e.unknown.put(hash, caller, min(e.CacheFor, unknownMemory))
-		}
-		return caller, err
-	})
-	if err != nil {
-		return Caller{}, fmt.Errorf("the verify endpoint: %w", err)
+	renewed := e.asking.DoChan(string(hash[:]), func() (any, error) { return e.renew(ctx, c, hash) })
+	if last.failing { // It has waited for the endpoint in vain before.
+		return last.Caller, nil
 	}
-	return answer.(Caller), nil
+	result := <-renewed
+	return result.Val.(Caller), result.Err
+}
+
+// renew asks the endpoint, and caches its answer. If that fails, it returns any earlier one.
+func (e *Endpoint) renew(ctx context.Context, c credential, hash Hash) (Caller, error) {
+	caller, err := e.ask(ctx, c)
+	now := time.Now()
+	last, known := e.known.get(hash)
+	switch {
+	case err != nil && known:
+		if isDue("verify") {
+			slog.Warn("the verify endpoint fails, so the callers that are known keep their accounts", "error", err, "for", answerGrace)
+		}
+		last.due, last.failing = now.Add(retryPause), true
+		e.known.put(hash, last, time.Until(last.given.Add(e.CacheFor+answerGrace)))
+		return last.Caller, nil
+	case err != nil:
+		return Caller{}, fmt.Errorf("the verify endpoint: %w", err)
+	case caller.Account == "":
+		e.known.remove(hash)
+		e.unknown.put(hash, true, min(e.CacheFor, unknownMemory))
+	default:
+		e.known.put(hash, answer{Caller: caller, given: now, due: now.Add(e.CacheFor)}, e.CacheFor+answerGrace)
+	}
+	return caller, nil
 }
 
 func (e *Endpoint) ask(ctx context.Context, c credential) (Caller, error) {
-	var answer map[string]json.RawMessage
-	status, err := fetch(ctx, e.URL, http.Header{c.header: {c.value}, "Accept": {"application/json"}}, &answer)
+	var fields map[string]json.RawMessage
+	status, err := fetch(ctx, e.URL, http.Header{c.header: {c.value}, "Accept": {"application/json"}}, &fields)
 	switch {
 	case err != nil:
 		return Caller{}, err
@@ -64,16 +103,6 @@ func (e *Endpoint) ask(ctx context.Context, c credential) (Caller, error) {
 	case status != http.StatusOK:
 		return Caller{}, fmt.Errorf("its status is %d; want 200 or 401", status)
 	}
-	caller := Caller{nameIn(answer["account"]), nameIn(answer["tier"])}
+	caller := Caller{NameIn(fields["account"]), NameIn(fields["tier"])}
 	return caller, caller.Check()
-}
-
-// nameIn returns a JSON string or the digits of a number, and "" for anything else.
-func nameIn(value json.RawMessage) string {
-	var text string
-	var number json.Number
-	if json.Unmarshal(value, &text) != nil && json.Unmarshal(value, &number) == nil {
-		return number.String()
-	}
-	return text
 }

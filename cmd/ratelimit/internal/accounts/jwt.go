@@ -3,21 +3,15 @@ package accounts
 import (
 	"context"
 	"encoding/json"
-	"fmt"
-	"net/http"
 	"slices"
-	"sync"
+	"strings"
 	"time"
 
 	"github.com/go-jose/go-jose/v4"
 	"github.com/go-jose/go-jose/v4/jwt"
 )
 
-const (
-	keySetLife   = 10 * time.Minute
-	refetchPause = 5 * time.Second // bounds the fetches that tokens of unknown keys can cause
-	tokenMemory  = time.Minute
-)
+const tokenMemory = time.Minute
 
 // algorithms has no shared secrets, so that nobody can sign with a public key.
 var algorithms = []jose.SignatureAlgorithm{
@@ -28,121 +22,118 @@ var algorithms = []jose.SignatureAlgorithm{
 type JWTSettings struct {
 	JWKS, Issuer, Audience  string
 	AccountClaim, TierClaim string
+	Prefix                  string // for each account, to keep it apart from those of other issuers
 	Header                  string // empty for a bearer token
 }
 
 // A JWT verifies tokens against an issuer's published keys.
 type JWT struct {
 	JWTSettings
-
-	verified cache[Hash, Caller]
-
-	fetching sync.Mutex
-	mu       sync.Mutex
-	latest   keySet
-}
-
-// A keySet is the keys of the last fetch that worked, and how the last fetch went.
-type keySet struct {
-	keys    []jose.JSONWebKey
-	fetched time.Time
-	tried   time.Time
-	err     error
-}
-
-// named returns the keys that may have signed a token with that key id.
-func (s keySet) named(id string) []jose.JSONWebKey {
-	return slices.DeleteFunc(slices.Clone(s.keys), func(k jose.JSONWebKey) bool { return id != "" && k.KeyID != id })
+	keys issuerKeys
 }
 
 func (j *JWT) headers() []string { return headersOr(j.Header, authorization) }
 
+func looksLikeJWT(secret string) bool {
+	return strings.HasPrefix(secret, "eyJ") && strings.Count(secret, ".") == 2
+}
+
+// claims takes only a token that would be good if its signature were. One that has expired, for example, is no guess.
+func (j *JWT) claims(c credential) *rejection {
+	if _, ok := j.keys.current().verified.get(HashOf(c.secret())); ok {
+		return nil
+	}
+	_, refusal := j.read(c.secret())
+	return refusal
+}
+
 func (j *JWT) find(ctx context.Context, c credential) (Caller, error) {
 	hash := HashOf(c.secret())
-	if caller, ok := j.verified.get(hash); ok {
+	if caller, ok := j.keys.current().verified.get(hash); ok {
 		return caller, nil
 	}
-	token, err := jwt.ParseSigned(c.secret(), algorithms)
+	t, refusal := j.read(c.secret())
+	if refusal != nil {
+		return Caller{}, refusal
+	}
+	set, err := j.keys.verify(ctx, j.JWKS, t.signed)
 	if err != nil {
-		return Caller{}, nil //nolint:nilerr // What is no token is a wrong credential, and not a failure of ours.
+		return Caller{}, err
 	}
-	keys, err := j.keysFor(ctx, token.Headers[0].KeyID)
-	for _, key := range keys {
-		if caller, expires := j.read(token, key); caller.Check() == nil {
-			j.verified.put(hash, caller, min(time.Until(expires), tokenMemory))
-			return caller, nil
-		}
-	}
-	return Caller{}, err
+	set.verified.put(hash, t.caller, min(time.Until(t.expires), tokenMemory))
+	return t.caller, nil
 }
 
-// read returns the zero Caller unless key has signed the token, and that is meant for us and good now.
-func (j *JWT) read(token *jwt.JSONWebToken, key jose.JSONWebKey) (_ Caller, expires time.Time) {
-	var standard jwt.Claims
+// A token is what a JWT says, which nothing has vouched for yet.
+type token struct {
+	signed  *jose.JSONWebSignature
+	caller  Caller
+	expires time.Time
+}
+
+// registered are the claims that say whether a token is meant for us, and when.
+type registered struct {
+	Issuer    string           `json:"iss"`
+	Audience  jwt.Audience     `json:"aud"`
+	Expiry    *jwt.NumericDate `json:"exp"`
+	NotBefore *jwt.NumericDate `json:"nbf"`
+}
+
+// read returns a rejection unless the token is meant for us and good now. It does not check the signature.
+func (j *JWT) read(secret string) (token, *rejection) {
+	signed, err := jose.ParseSignedCompact(secret, algorithms)
+	if err != nil && looksLikeJWT(secret) {
+		return token{}, &rejection{reason: "it is damaged, or has no RSA, ECDSA or EdDSA signature", elsewhere: true}
+	}
+	if err != nil {
+		return token{}, notMine
+	}
 	var all map[string]json.RawMessage
-	var payload json.RawMessage
-	if token.Claims(key, &standard, &payload) != nil || json.Unmarshal(payload, &all) != nil || standard.Expiry == nil ||
-		standard.Validate(jwt.Expected{Issuer: j.Issuer, AnyAudience: jwt.Audience{j.Audience}}) != nil {
-		return Caller{}, expires
+	var claims registered
+	payload := signed.UnsafePayloadWithoutVerification()
+	if json.Unmarshal(payload, &all) != nil || json.Unmarshal(payload, &claims) != nil {
+		return token{}, &rejection{reason: `its claims are no JSON object, or "iss", "aud", "exp" or "nbf" has the wrong type`, elsewhere: true}
 	}
-	return Caller{nameIn(all[j.AccountClaim]), nameIn(all[j.TierClaim])}, standard.Expiry.Time()
+	if claims.Audience == nil { // Cognito's access tokens name the client in its place.
+		claims.Audience = jwt.Audience{NameIn(all["client_id"])}
+	}
+	if refusal := j.check(&claims); refusal != nil {
+		return token{}, refusal
+	}
+	caller := Caller{claim(all, j.AccountClaim), claim(all, j.TierClaim)}
+	if caller.Check() != nil {
+		return token{}, &rejection{reason: "the claim " + j.AccountClaim + " is missing, or it or the tier is no usable name"}
+	}
+	caller.Account = j.Prefix + caller.Account
+	return token{signed, caller, claims.Expiry.Time()}, nil
 }
 
-// keysFor fails if no key has that id, and the issuer cannot be asked whether it has a new one.
-func (j *JWT) keysFor(ctx context.Context, id string) ([]jose.JSONWebKey, error) {
-	set := j.current()
-	if keys := set.named(id); len(keys) > 0 {
-		if time.Since(set.fetched) > keySetLife && time.Since(set.tried) > refetchPause && j.fetching.TryLock() {
-			go j.refresh(ctx)
-		}
-		return keys, nil
+func (j *JWT) check(claims *registered) *rejection {
+	switch now := time.Now(); {
+	case claims.Issuer != j.Issuer:
+		return &rejection{reason: "it is from another issuer", found: claims.Issuer, elsewhere: true}
+	case !slices.Contains(claims.Audience, j.Audience):
+		return &rejection{reason: "it is for another audience", found: strings.Join(claims.Audience, ", ")}
+	case claims.Expiry == nil:
+		return &rejection{reason: `it has no "exp"`}
+	case !now.Before(claims.Expiry.Time()):
+		return &rejection{reason: "it has expired", found: claims.Expiry.Time().UTC().Format(time.RFC3339)}
+	case now.Add(jwt.DefaultLeeway).Before(claims.NotBefore.Time()): // The issuer's clock may be ahead.
+		return &rejection{reason: "it is not valid yet", found: claims.NotBefore.Time().UTC().Format(time.RFC3339)}
 	}
-	j.fetching.Lock()
-	j.refresh(ctx)
-	set = j.current()
-	if keys := set.named(id); len(keys) > 0 || set.err == nil {
-		return keys, nil
-	}
-	return nil, fmt.Errorf("the JWKS endpoint: %w", set.err)
+	return nil
 }
 
-func (j *JWT) current() keySet {
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	return j.latest
-}
-
-// refresh fetches the keys, unless that has just been tried. The caller has locked fetching, and refresh unlocks it.
-func (j *JWT) refresh(ctx context.Context) {
-	defer j.fetching.Unlock()
-	set := j.current()
-	if time.Since(set.tried) < refetchPause {
-		return
+// claim returns the value at a path such as "app_metadata.plan". A claim's own name may have dots too, as a URL does.
+func claim(claims map[string]json.RawMessage, path string) string {
+	if value, ok := claims[path]; ok {
+		return NameIn(value)
 	}
-	keys, err := j.fetchKeys(ctx)
-	if set.tried, set.err = time.Now(), err; err == nil {
-		set.keys, set.fetched = keys, set.tried
-	}
-	j.mu.Lock()
-	defer j.mu.Unlock()
-	j.latest = set
-}
-
-// fetchKeys passes over the keys that it cannot use, so that one of a new kind does not hide the rest.
-func (j *JWT) fetchKeys(ctx context.Context) (keys []jose.JSONWebKey, _ error) {
-	var set struct{ Keys []json.RawMessage }
-	status, err := fetch(ctx, j.JWKS, http.Header{}, &set)
-	if err != nil {
-		return nil, err
-	}
-	for _, text := range set.Keys {
-		var key jose.JSONWebKey
-		if key.UnmarshalJSON(text) == nil && key.IsPublic() && key.Use != "enc" {
-			keys = append(keys, key)
+	for name, value := range claims {
+		var inner map[string]json.RawMessage
+		if rest, ok := strings.CutPrefix(path, name+"."); ok && json.Unmarshal(value, &inner) == nil {
+			return claim(inner, rest)
 		}
 	}
-	if keys == nil {
-		return nil, fmt.Errorf("its answer, with the status %d, has no public key for signatures", status)
-	}
-	return keys, nil
+	return ""
 }

@@ -3,6 +3,8 @@ package accounts
 import (
 	"context"
 	"crypto/sha256"
+	"strings"
+	"sync/atomic"
 )
 
 // A Hash is the SHA-256 of a credential.
@@ -11,27 +13,36 @@ type Hash [sha256.Size]byte
 // HashOf hashes a credential.
 func HashOf(secret string) Hash { return sha256.Sum256([]byte(secret)) }
 
-// Keys is a file of hashed API keys.
+// KeyPrefix starts each key that the command makes.
+const KeyPrefix = "rl_"
+
+// Keys is a file of hashed API keys, whose table can be replaced while it serves.
 type Keys struct {
-	header  string
-	callers map[Hash]Caller
-	tiers   map[string]string // by account
+	Path   string
+	Header string // empty for X-API-Key or a bearer token
+
+	table atomic.Pointer[Table]
 }
 
-// NewKeys returns the source for keys that come in a header, or with "" in X-API-Key or as a bearer token.
-func NewKeys(header string, callers map[Hash]Caller) *Keys {
-	k := &Keys{header, callers, map[string]string{}}
-	for _, c := range callers {
-		k.tiers[c.Account] = c.Tier
+// Table returns the keys in force.
+func (k *Keys) Table() *Table { return k.table.Load() }
+
+// SetTable puts other keys in force.
+func (k *Keys) SetTable(t *Table) { k.table.Store(t) }
+
+func (k *Keys) headers() []string { return headersOr(k.Header, apiKeyHeader, authorization) }
+
+func (k *Keys) claims(c credential) *rejection {
+	isOwnHeader := c.header != authorization || k.Header != ""
+	if c.secret() != "" && (isOwnHeader || strings.HasPrefix(c.secret(), KeyPrefix)) {
+		return nil
 	}
-	return k
+	return notMine
 }
-
-func (k *Keys) headers() []string { return headersOr(k.header, apiKeyHeader, authorization) }
 
 func (k *Keys) find(_ context.Context, c credential) (Caller, error) { //nolint:unparam // It implements Source.
 	if c.secret() == "" {
 		return Caller{}, nil
 	}
-	return k.callers[HashOf(c.secret())], nil
+	return k.Table().Find(HashOf(c.secret())), nil
 }

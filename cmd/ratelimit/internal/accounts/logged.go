@@ -21,9 +21,8 @@ func (d *Directory) Headers() []string { return d.headers }
 func (d *Directory) Logged(h http.Header, user string) Caller {
 	for _, header := range d.headers {
 		if value := h.Get(header); value != "" {
-			ctx := Track(context.Background())
-			if _, ok, _ := d.verify(ctx, credential{header, value}); ok { // A file cannot fail.
-				return From(ctx)
+			if caller, _ := d.verify(context.Background(), credential{header, value}); caller.Account != "" { // A file cannot fail.
+				return caller
 			}
 		}
 	}

@@ -21,16 +21,25 @@ type Config struct {
 	Server Server // which takes a restart to change
 
 	Accounts   []accounts.Source
-	FailedAuth ratelimit.Policy
+	FailedAuth FailedAuth
+	Preflights ratelimit.Policy // for the CORS preflights of an address
 	Rules      []Rule
 }
 
-// DefaultFailedAuth is how many wrong credentials an address may send.
-var DefaultFailedAuth = ratelimit.PerMinute(20)
+// FailedAuth is how many wrong credentials an address may send, unless it is skipped.
+type FailedAuth struct {
+	Policy ratelimit.Policy
+	Skip   Networks
+}
+
+var (
+	defaultFailedAuth = FailedAuth{Policy: ratelimit.Allow(ratelimit.PerMinute(20))}
+	defaultPreflights = ratelimit.Allow(ratelimit.PerMinute(600))
+)
 
 // A reader reads one version of a file.
 type reader struct {
-	files   *configfile.Follower
+	files   *Files
 	dir     string             // that relative paths start from
 	limiter *ratelimit.Limiter // only for checking
 	offline bool               // nothing will be served, so the listeners' secrets and certificates need not be there
@@ -38,18 +47,18 @@ type reader struct {
 }
 
 // Load reads the file at path. Its error has the file, the line and the cause.
-func Load(files *configfile.Follower, path string) (*Config, error) {
+func Load(files *Files, path string) (*Config, error) {
 	return (&reader{files: files}).load(path)
 }
 
 // LoadRules is [Load] for a replay. Of the server's settings, it reads only the trusted proxies.
 func LoadRules(path string) (*Config, error) {
-	return (&reader{files: new(configfile.Follower), offline: true}).load(path)
+	return (&reader{files: new(Files), offline: true}).load(path)
 }
 
 // Parse reads the text of a file.
 func Parse(text string) (*Config, error) {
-	r := &reader{files: new(configfile.Follower)}
+	r := &reader{files: new(Files)}
 	root, err := configfile.Read(strings.NewReader(text), maxMegabytes)
 	if err == nil {
 		err = r.read(root)
@@ -59,7 +68,7 @@ func Parse(text string) (*Config, error) {
 
 func (r *reader) load(path string) (*Config, error) {
 	r.dir = filepath.Dir(path)
-	root, err := r.files.Open(path, maxMegabytes)
+	root, err := r.files.config.Open(path, maxMegabytes)
 	if err == nil {
 		err = r.read(root)
 	}
@@ -74,7 +83,7 @@ var unknownAnchor = regexp.MustCompile(`unknown anchor '.*' referenced.*`)
 
 func (r *reader) read(root configfile.Node) error {
 	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,
-		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "trusted_proxies", "tls", "admin", "accounts", "failed_auth", "rules")
+		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "store_password", "trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules")
 	if err != nil {
 		return err
 	}
@@ -85,16 +94,29 @@ func (r *reader) read(root configfile.Node) error {
 	} else {
 		c.Server = r.readServer(f)
 	}
-	c.FailedAuth = value(f, "failed_auth", readFailedAuth, ratelimit.Allow(DefaultFailedAuth))
+	c.FailedAuth = value(f, "failed_auth", readFailedAuth, defaultFailedAuth)
+	c.Preflights = value(f, "preflights", readRate, defaultPreflights)
 	// The rules need to know whether there are accounts, and the files of keys which tiers there are.
 	f.require("rules", `as in "rules: {api: 50/m}"`)
 	c.Rules = value(f, "rules", func(n configfile.Node) ([]Rule, error) { return r.readRules(n, f.has("accounts")) }, nil)
-	c.Accounts = list(f, "accounts", r.readSource)
+	c.Accounts = r.readAccounts(f)
 	return f.err
 }
 
-func readFailedAuth(n configfile.Node) (ratelimit.Policy, error) {
-	const want = `a rate of wrong credentials for each address, as in "20/m", or "unlimited"`
+func readFailedAuth(n configfile.Node) (FailedAuth, error) {
+	if !n.IsMapping() {
+		policy, err := readRate(n)
+		return FailedAuth{Policy: policy}, err
+	}
+	f, err := recordOf(n, "{limits: RATE, skip: NETWORKS}", "limits", "skip")
+	if err != nil {
+		return FailedAuth{}, err
+	}
+	return FailedAuth{value(f, "limits", readRate, defaultFailedAuth.Policy), list(f, "skip", readNetwork)}, f.err
+}
+
+func readRate(n configfile.Node) (ratelimit.Policy, error) {
+	const want = `a rate for each address, as in "20/m", or "unlimited"`
 	text, err := readText(n, want)
 	if err != nil {
 		return ratelimit.Policy{}, err
@@ -132,7 +154,7 @@ func FromLimit(text string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--limit: %s", strings.TrimPrefix(err.Error(), "ratelimit: "))
 	}
-	return &Config{Server: defaultServer, FailedAuth: ratelimit.Allow(DefaultFailedAuth), Rules: []Rule{ByAddress(DefaultRule, policy)}}, nil
+	return &Config{Server: defaultServer, FailedAuth: defaultFailedAuth, Preflights: defaultPreflights, Rules: []Rule{ByAddress(DefaultRule, policy)}}, nil
 }
 
 // CheckTrustedProxies returns the first mistake in the values of the flag --trusted-proxies.
@@ -159,7 +181,7 @@ func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	if s.Listen, s.Store = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store); f.TrustedProxies != nil {
 		s.TrustedProxies = f.TrustedProxies
 	}
-	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, checkStore)}
+	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, s.checkStore)}
 	errs = append(errs, CheckTrustedProxies(f.TrustedProxies))
 	for _, rule := range c.Rules {
 		if s.ForwardAuth != "" && rule.needsResponse != nil {

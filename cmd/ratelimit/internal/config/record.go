@@ -2,6 +2,7 @@ package config
 
 import (
 	"cmp"
+	"fmt"
 	"os"
 	"regexp"
 	"slices"
@@ -42,15 +43,19 @@ func unknown(n configfile.Node, kind string, known []string) error {
 	if field, _, found := strings.Cut(n.String(), ":"); found && kind == "field" { // What follows may be a password.
 		return n.Errorf("want a space after %.64q", field+":")
 	}
-	name := strings.ToLower(n.String()[:min(len(n.String()), 64)])
-	distance := func(other string) int { return levenshtein.ComputeDistance(name, other) }
+	return n.Errorf("%s", unknownName(n.String(), kind, known))
+}
+
+func unknownName(name, kind string, known []string) string {
+	short := strings.ToLower(name[:min(len(name), 64)])
+	distance := func(other string) int { return levenshtein.ComputeDistance(short, other) }
 	if len(known) > 0 {
 		closest := slices.MinFunc(known, func(a, b string) int { return distance(a) - distance(b) })
-		if distance(closest) <= max(len(closest)/3, 2) && distance(closest) < len(name) {
-			return n.Errorf("unknown %s %.64q; did you mean %q?", kind, n.String(), closest)
+		if distance(closest) <= max(len(closest)/3, 2) && distance(closest) < len(short) {
+			return fmt.Sprintf("unknown %s %.64q; did you mean %q?", kind, name, closest)
 		}
 	}
-	return n.Unknown(kind, known)
+	return fmt.Sprintf("unknown %s %.64q; want one of %.64q", kind, name, known)
 }
 
 // has reports whether a field is there with a value. One whose entries are all commented out has none.

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"iter"
 	"maps"
 	"regexp"
 	"slices"
@@ -26,7 +27,13 @@ const (
 	KeyAccount  = "account"
 	KeyEveryone = "everyone"
 	KeyHeader   = "header:"
+
+	// KeyHost is the one header that net/http does not keep with the others.
+	KeyHost = KeyHeader + "host"
 )
+
+// PreflightRule is the name under which CORS preflights are counted.
+const PreflightRule = "cors:preflights"
 
 // A Rule says who is limited, where, and how much.
 type Rule struct {
@@ -99,6 +106,9 @@ func (r *reader) readRules(n configfile.Node, hasAccounts bool) (rules []Rule, _
 		if f.Name == "failed-auth" {
 			return nil, f.Key.Errorf(`this name is taken; to limit wrong credentials, write "failed_auth: 20/m" at the top level`)
 		}
+		if f.Name == PreflightRule {
+			return nil, f.Key.Errorf(`this name is taken; to limit preflights, write "preflights: 600/m" at the top level`)
+		}
 		if _, err := r.limiter.ReplaceRule(f.Name, ratelimit.ByIP(), ratelimit.Unlimited()); err != nil {
 			return nil, f.Key.Wrap(err)
 		}
@@ -157,11 +167,14 @@ func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err e
 	}
 	defaultTier := func(context.Context, ratelimit.Key) (string, error) { return "", nil }
 	rule.Policies, err = limitsfile.ReadPolicies(r.limiter, n, f.fields, defaultTier)
-	return rule, err
+	if err != nil {
+		return rule, err
+	}
+	return rule, cmp.Or(rule.checkCost(f), rule.checkOverrides(f))
 }
 
-// noteLimits looks for limits in flight and thresholds, in or below n.
-func (r *Rule) noteLimits(n configfile.Node) {
+// policiesIn yields each text of limits in or below n, with its policy. A mistake is reported where the policies are read.
+func policiesIn(n configfile.Node) iter.Seq2[configfile.Node, ratelimit.Policy] {
 	items := n.Items()
 	if fields, err := n.Fields("", nil); err == nil {
 		items = nil
@@ -169,9 +182,20 @@ func (r *Rule) noteLimits(n configfile.Node) {
 			items = append(items, f.Value.Items()...)
 		}
 	}
-	for _, item := range items {
-		p, _ := ratelimit.ParsePolicy(item.String()) // A mistake is reported where the policies are read.
-		if r.notifies = r.notifies || hasThreshold(p); hasLimitInFlight(p) {
+	return func(yield func(configfile.Node, ratelimit.Policy) bool) {
+		for _, item := range items {
+			if p, err := ratelimit.ParsePolicy(item.String()); err == nil && !yield(item, p) {
+				return
+			}
+		}
+	}
+}
+
+// noteLimits looks for limits in flight and thresholds, in or below n.
+func (r *Rule) noteLimits(n configfile.Node) {
+	for item, p := range policiesIn(n) {
+		r.notifies = r.notifies || hasThreshold(p)
+		if hasLimitInFlight(p) {
 			r.InFlight = true
 			r.needsResponse = cmp.Or(r.needsResponse, item.Errorf("a limit in flight: %v", errNoResponse))
 		}
@@ -197,6 +221,8 @@ func readKeyPart(n configfile.Node, hasAccounts bool) (string, error) {
 		return "", err
 	case isHeader && slices.Contains([]string{"authorization", "x-api-key", "cookie"}, name):
 		return "", n.Errorf(`anyone could make up a new %s for each request, and keys appear in logs; verify it under "accounts", and write "key: account"`, name)
+	case isHeader && slices.Contains([]string{"transfer-encoding", "trailer", "connection", "upgrade"}, name):
+		return "", n.Errorf("the header %s describes the connection, and not the caller", name)
 	case isHeader:
 		return part, n.Wrap(checkHeader(name))
 	case part == KeyAccount && !hasAccounts:

@@ -24,6 +24,7 @@ type Server struct {
 	UpstreamTimeout time.Duration // until its response begins
 	ForwardAuth     string        // one of Proxies, in place of Upstream
 	Store           string
+	StorePassword   string
 	TrustedProxies  []string
 	TLS             TLS
 	Admin           Admin
@@ -58,7 +59,7 @@ func (s *Server) CheckMode() error {
 func (s *Server) Differences(other *Server) (names []string) {
 	for name, same := range map[string]bool{
 		"listen": s.Listen == other.Listen, "upstream": s.Upstream == other.Upstream, "upstream_timeout": s.UpstreamTimeout == other.UpstreamTimeout,
-		"forward_auth": s.ForwardAuth == other.ForwardAuth, "store": s.Store == other.Store, "tls": s.TLS == other.TLS, "admin": s.Admin == other.Admin,
+		"forward_auth": s.ForwardAuth == other.ForwardAuth, "store": s.Store == other.Store, "store_password": s.StorePassword == other.StorePassword, "tls": s.TLS == other.TLS, "admin": s.Admin == other.Admin,
 		"trusted_proxies": slices.Equal(s.TrustedProxies, other.TrustedProxies),
 	} {
 		if !same {
@@ -77,11 +78,12 @@ func (r *reader) readServer(f *record) Server {
 		Upstream:        value(f, "upstream", text("the application's URL", checkUpstream), ""),
 		UpstreamTimeout: value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout),
 		ForwardAuth:     strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), "")),
-		Store:           value(f, "store", text("the URL of a store", checkStore), ""),
+		StorePassword:   value(f, "store_password", text("a password", nil), ""),
 		TrustedProxies:  readTrustedProxies(f),
 		TLS:             value(f, "tls", r.readTLS, TLS{}),
 		Admin:           value(f, "admin", readAdmin, Admin{}),
 	}
+	s.Store = value(f, "store", text("the URL of a store", s.checkStore), "")
 	if s.Upstream != "" && s.ForwardAuth != "" {
 		f.fail(f.fields["forward_auth"].Errorf(`write "upstream" to be the proxy, or "forward_auth" to answer one, and not both`))
 	}
@@ -158,9 +160,35 @@ func checkProxy(name string) error {
 	return nil
 }
 
-func checkStore(address string) error {
-	_, err := stores.Parse(address, "")
+func (s *Server) checkStore(address string) error {
+	_, err := stores.Parse(address, s.StorePassword)
 	return err
+}
+
+// Networks is a set of address ranges.
+type Networks []netip.Prefix
+
+// Contain reports whether addr is in one of the ranges.
+func (n Networks) Contain(addr netip.Addr) bool {
+	return slices.ContainsFunc(n, func(network netip.Prefix) bool { return network.Contains(addr) })
+}
+
+// Trusted returns the networks of the trusted proxies, which have been checked.
+func (s *Server) Trusted() (trusted Networks) {
+	for _, text := range s.TrustedProxies {
+		network, _ := ParseNetwork(text)
+		trusted = append(trusted, network)
+	}
+	return trusted
+}
+
+func readNetwork(n configfile.Node) (netip.Prefix, error) {
+	text, err := readText(n, "an address or a network")
+	if err != nil {
+		return netip.Prefix{}, err
+	}
+	network, err := ParseNetwork(text)
+	return network, n.Wrap(err)
 }
 
 // ParseNetwork reads a network, or an address as the network of only that.

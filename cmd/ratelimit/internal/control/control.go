@@ -24,6 +24,8 @@ import (
 // Config is what the handler needs. Only the index may be nil.
 type Config struct {
 	config.Admin
+	TrustedProxies []string
+
 	Limiter  *ratelimit.Limiter
 	Index    store.Index
 	Rules    func() *rules.Set // those in force
@@ -36,7 +38,7 @@ func New(c Config) http.Handler {
 	metrics.MustRegister(ratelimitprom.NewCollector(c.Limiter), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	// Guesses are counted apart from the application's requests, so that staff cannot ban themselves.
-	guard := ratelimit.New(ratelimit.Config{FailedAuth: config.DefaultFailedAuth, FailedAuthOnce: true})
+	guard := ratelimit.New(ratelimit.Config{TrustedProxies: c.TrustedProxies})
 	staff := ratelimit.ByBasicAuth(func(_ context.Context, user, password string) (string, bool, error) {
 		return user, matches(password, c.Password) && matches(user, c.User), nil
 	})

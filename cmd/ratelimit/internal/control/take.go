@@ -11,7 +11,9 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 )
 
@@ -19,9 +21,17 @@ const maxTakeSize = 16 << 10
 
 type takeRequest struct {
 	Rule string `json:"rule"`
-	Key  string `json:"key"`
+	Key  name   `json:"key"`
 	Cost *int   `json:"cost"`
 	Tier string `json:"tier"`
+}
+
+// A name is a JSON string, or a number, which scripts often have for an id.
+type name string
+
+func (n *name) UnmarshalJSON(value []byte) error {
+	*n = name(accounts.NameIn(value))
+	return nil
 }
 
 // A takeAnswer has no limit, remaining or reset if nothing was counted.
@@ -57,7 +67,7 @@ func (c Config) take(w http.ResponseWriter, r *http.Request) {
 		answer(w, http.StatusNotFound, problem{fmt.Sprintf("there is no rule %.64q", req.Rule)})
 		return
 	}
-	key, keyErr := c.keyFor(rule, req.Key)
+	key, keyErr := c.keyFor(rule, string(req.Key))
 	ctx, tierErr := set.WithTier(r.Context(), key.Account(), req.Tier)
 	if err := errors.Join(keyErr, tierErr); err != nil {
 		answer(w, http.StatusBadRequest, problem{err.Error()})
@@ -112,6 +122,8 @@ func (c Config) keyFor(rule *rules.Rule, text string) (ratelimit.Key, error) {
 		return whole, errors.New(`the rule limits addresses, so want one as the "key"`)
 	case len(rule.Key) > 1:
 		return whole, errors.New(`the rule joins several keys, so want the whole text of one, such as "joined:account=acme&ip=192.0.2.1"`)
+	case kind == config.KeyHost:
+		return ratelimit.CustomKey("host", routes.Host(text)), nil
 	case strings.HasPrefix(kind, config.KeyHeader):
 		return ratelimit.CustomKey(strings.TrimPrefix(kind, config.KeyHeader), text), nil
 	}

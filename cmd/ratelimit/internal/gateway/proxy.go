@@ -4,64 +4,44 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"net"
 	"net/http"
 	"net/http/httputil"
 	"net/netip"
 	"net/url"
 	"os"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/proxyheaders"
 )
 
-const (
-	dialTimeout     = 5 * time.Second
-	idleConnections = 1024
-	bufferSize      = 32 << 10
-)
-
-// forwardingHeaders say who the client is, so only a trusted proxy may send them.
-var forwardingHeaders = []string{"X-Forwarded-For", "X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded", "X-Real-Ip"}
-
-var guardedHeaders = append([]string{accountHeader, tierHeader}, forwardingHeaders...)
+const bufferSize = 32 << 10
 
 type proxy struct {
 	upstream   *url.URL
-	trusted    []netip.Prefix
+	trusted    config.Networks
 	lastLogged atomic.Int64 // in Unix seconds
 }
 
 // NewProxy returns the reverse proxy to the upstream of s, which has been checked.
 func NewProxy(s *config.Server) http.Handler {
-	p := new(proxy)
+	p := &proxy{trusted: s.Trusted()}
 	p.upstream, _ = url.Parse(s.Upstream)
-	for _, text := range s.TrustedProxies {
-		network, _ := config.ParseNetwork(text)
-		p.trusted = append(p.trusted, network)
-	}
-	return proxyheaders.Merge(&httputil.ReverseProxy{
-		Rewrite: p.rewrite,
-		Transport: &http.Transport{
-			DialContext: (&net.Dialer{Timeout: dialTimeout}).DialContext, TLSHandshakeTimeout: dialTimeout, ResponseHeaderTimeout: s.UpstreamTimeout,
-			MaxIdleConnsPerHost: idleConnections, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: 1 << 20,
-			ExpectContinueTimeout: time.Second,
-			DisableCompression:    true, // It would ask for gzip on the client's behalf.
-		},
-		ModifyResponse: func(resp *http.Response) error {
-			rules.Settle(resp.Request.Context(), resp.Header)
-			return nil
-		},
-		BufferPool:   new(buffers),
-		ErrorHandler: p.failed,
-		ErrorLog:     slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+	forward := proxyheaders.Merge(&httputil.ReverseProxy{
+		Rewrite:        p.rewrite,
+		Transport:      newTransport(p.upstream, s.UpstreamTimeout),
+		ModifyResponse: answered,
+		BufferPool:     new(buffers),
+		ErrorHandler:   p.failed,
+		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
+	})
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		leaveOriginToApplication(w.Header())
+		forward.ServeHTTP(w, r)
 	})
 }
 
@@ -73,39 +53,54 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 		out.URL.Opaque = raw
 	}
 
-	for name := range out.Header {
-		if slices.Contains(guardedHeaders, name) || isRespelling(name, guardedHeaders...) {
-			delete(out.Header, name)
-		}
-	}
-	if caller := accounts.From(in.Context()); caller.Account != "" {
-		if out.Header.Set(accountHeader, caller.Account); caller.Tier != "" {
+	trusted := p.trusted.Contain(peerOf(in))
+	limitUpgrade(out.Header)
+	removeForged(out.Header, trusted)
+	removeForged(out.Trailer, false)
+	if caller := rules.Caller(in.Context()); caller.Account != "" {
+		out.Header.Set(accountHeader, caller.Account)
+		if caller.Tier != "" {
 			out.Header.Set(tierHeader, caller.Tier)
 		}
 	}
 
-	if !p.trusts(in.RemoteAddr) {
-		r.SetXForwarded()
-		return
-	}
-	out.Header["X-Forwarded-For"] = in.Header["X-Forwarded-For"]
-	if out.Header["X-Forwarded-For"] == nil {
-		delete(out.Header, "X-Forwarded-For")
-	}
-	r.SetXForwarded()
-	for _, name := range forwardingHeaders[1:] {
-		if values := in.Header[name]; values != nil {
-			out.Header[name] = values
+	// The reverse proxy has removed these headers, whoever sent them.
+	keepIfTrusted := func(names ...string) {
+		for _, name := range names {
+			if values := in.Header[name]; trusted && values != nil {
+				out.Header[name] = values
+			}
 		}
 	}
+	keepIfTrusted("X-Forwarded-For")
+	r.SetXForwarded()
+	keepIfTrusted("X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded")
 }
 
-func (p *proxy) trusts(remoteAddr string) bool {
-	if p.trusted == nil {
-		return false
+// peerOf returns the zero Addr for a request that has none.
+func peerOf(r *http.Request) netip.Addr {
+	peer, _ := netip.ParseAddrPort(r.RemoteAddr)
+	return peer.Addr().Unmap().WithZone("")
+}
+
+// maxPreflightAnswer has room for a word such as "OK".
+const maxPreflightAnswer = 16
+
+// answered settles the request by the application's response.
+func answered(resp *http.Response) error {
+	ctx := resp.Request.Context()
+	switch {
+	case !rules.IsPreflight(ctx):
+		rules.Settle(ctx, resp.Header)
+	case resp.Header[allowOriginHeader] != nil && resp.ContentLength >= 0 && resp.ContentLength <= maxPreflightAnswer:
+		rules.Refund(ctx) // The application has only answered the browser's question.
+	default:
+		// Some applications serve their page for any method. A browser ignores it, and nobody else should get it at this price.
+		_ = resp.Body.Close()
+		resp.Body, resp.ContentLength = http.NoBody, 0
+		resp.Header.Del("Content-Length")
 	}
-	peer, _ := netip.ParseAddrPort(remoteAddr)
-	return slices.ContainsFunc(p.trusted, func(network netip.Prefix) bool { return network.Contains(peer.Addr().Unmap().WithZone("")) })
+	return nil
 }
 
 // failed logs at most once a second, since a dead upstream fails every request.
@@ -113,19 +108,18 @@ func (p *proxy) failed(w http.ResponseWriter, r *http.Request, err error) {
 	if now := time.Now().Unix(); r.Context().Err() == nil && p.lastLogged.Swap(now) != now {
 		slog.Error("the upstream failed", "error", err)
 	}
-	failure, isNetwork := errors.AsType[*net.OpError](err)
-	neverSent := isNetwork && failure.Op == "dial"
+	_, neverSent := errors.AsType[connectError](err)
 	if neverSent {
-		rules.RefundEstimates(r.Context())
+		rules.Refund(r.Context())
 	}
 	switch {
 	case r.Context().Err() != nil:
 		// A client that hangs up must not get its charge back as if the application had answered.
 		panic(http.ErrAbortHandler)
 	case (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)) && !neverSent:
-		fail(w, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
+		fail(w, r, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
 	default:
-		fail(w, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")
+		fail(w, r, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")
 	}
 }
 

@@ -86,6 +86,7 @@ func (r *run) ruleNotes(rule *rules.Rule, outcome *Rule, log *accesslog.Summary)
 	needsHost := slices.ContainsFunc(rule.Match, func(p routes.Pattern) bool { return p.NeedsHost }) ||
 		slices.ContainsFunc(rule.Skip, func(s config.Skip) bool { return s.Route.NeedsHost })
 	note(needsHost && r.evidence.withHost == 0, "The log has no hosts, so the patterns of rule %q that name one matched nothing.", rule.Name)
+	note(slices.Contains(rule.Key, config.KeyHost) && r.evidence.withHost == 0, "The log has no hosts, so rule %q was replayed by address.", rule.Name)
 	note(rule.CountIf != nil && r.evidence.withStatus == 0, "The log has no statuses, so rule %q took every response for a 200.", rule.Name)
 	note(rule.Settle != "", "A log has no real costs, so rule %q charged every request its estimate of %d.", rule.Name, rule.Cost)
 	note(rule.Delay > 0, "The delay of rule %q is not replayed: a request that would have waited counts as refused.", rule.Name)

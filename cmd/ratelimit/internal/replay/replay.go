@@ -6,7 +6,6 @@ import (
 	"log/slog"
 	"net/http"
 	"net/netip"
-	"net/url"
 	"slices"
 	"strings"
 	"time"
@@ -41,7 +40,7 @@ func Headers(candidates []Candidate) (headers []string) {
 
 func headersOf(rule config.Rule) (headers []string) {
 	for _, part := range rule.Key {
-		if name, ok := strings.CutPrefix(part, config.KeyHeader); ok {
+		if name, ok := strings.CutPrefix(part, config.KeyHeader); ok && part != config.KeyHost {
 			headers = append(headers, http.CanonicalHeaderKey(name))
 		}
 	}
@@ -94,7 +93,7 @@ type request struct {
 const forwardedFor = "X-Forwarded-For"
 
 func newRequest(e *accesslog.Entry, headers []string) request {
-	r := request{Entry: e, http: &http.Request{Method: e.Method, Host: e.Host, RemoteAddr: e.Client}}
+	r := request{Entry: e, http: &http.Request{Method: e.Method, RequestURI: e.Path, Host: e.Host, RemoteAddr: e.Client}}
 	if len(headers) > 0 || e.ForwardedFor != "" {
 		r.http.Header = http.Header{forwardedFor: {e.ForwardedFor}}
 		for i, name := range headers {
@@ -105,15 +104,6 @@ func newRequest(e *accesslog.Entry, headers []string) request {
 		r.http = r.http.WithContext(rules.FromHostName(context.Background(), e.Client))
 	}
 	return r
-}
-
-// URLOf returns the URL for a path of a log. A path with a wrong escape is taken as it stands.
-func URLOf(path string) *url.URL {
-	u, err := url.ParseRequestURI(path)
-	if err != nil {
-		return &url.URL{Path: path}
-	}
-	return u
 }
 
 // Clients finds who the requests of a log are from, as a limiter with the same trusted proxies would.

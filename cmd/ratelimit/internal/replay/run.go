@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/memstore"
 )
@@ -114,7 +115,7 @@ func (r *run) replay(req *request) error {
 		key, httpRequest = ratelimit.AccountKey(caller.Account), req.http.WithContext(accounts.As(req.http.Context(), caller))
 	}
 	if r.rules.ByRoute() {
-		httpRequest.URL = URLOf(req.Path)
+		httpRequest.URL = routes.ParseTarget(req.Path)
 	}
 	r.requests[key]++
 	r.evidence.add(req, key, viaProxy)

@@ -1,24 +1,23 @@
 // Package routes matches requests against ServeMux patterns, as an application would read them.
 //
-// Applications differ on whether "/a/../b" is "/b", or "/LOGIN/" is "/login". A client must
-// not escape a rule by the spelling of its path, so a request has several readings. A rule
-// applies if any of them matches, and skips a request only if all of them do.
+// Applications differ on whether "/a/../b" is "/b", or "/LOGIN/" is "/login", and a client must not
+// escape a rule by the spelling of its request. Spellings that no ordinary client sends are refused:
+// see [CheckTarget]. Each of the others has a few [Readings]. A rule applies if any of them
+// matches, and skips a request only if all of them do.
 package routes
 
 import (
 	"fmt"
 	"net/http"
-	"net/url"
-	"path"
-	"regexp"
-	"slices"
 	"strings"
 )
 
 // A Pattern is a ServeMux pattern. Each has muxes of its own, so that none conflicts with another.
 type Pattern struct {
-	exact, lowerCase *http.ServeMux
-	NeedsHost        bool // it is only for one host
+	Method    string // empty for any
+	NeedsHost bool   // it is only for one host
+
+	exact, lowerCase *http.ServeMux // without the method
 }
 
 // Compile returns the pattern that text spells, such as "POST /login" or "/api/".
@@ -31,11 +30,11 @@ func Compile(text string) (p Pattern, err error) {
 	}()
 	method, target := "", text
 	if fields := strings.Fields(text); len(fields) == 2 {
-		method, target = strings.ToUpper(fields[0])+" ", fields[1]
+		method, target = strings.ToUpper(fields[0]), fields[1]
 	}
 	http.NewServeMux().Handle(text, matched{})
 	host, rest, _ := strings.Cut(target, "/")
-	p = Pattern{exact: http.NewServeMux(), lowerCase: http.NewServeMux(), NeedsHost: host != ""}
+	p = Pattern{Method: method, exact: http.NewServeMux(), lowerCase: http.NewServeMux(), NeedsHost: host != ""}
 	switch {
 	case strings.Contains(rest, "*"):
 		return p, fmt.Errorf(`%.100q has a "*"; for all below a path, end it with "/", and for one segment write "{name}"`, text)
@@ -48,90 +47,30 @@ func Compile(text string) (p Pattern, err error) {
 	case host != "" && host != "localhost" && !strings.Contains(host, "."):
 		return p, fmt.Errorf(`%.100q is for the host %q; a path starts with "/"`, text, host)
 	}
-	p.exact.Handle(method+strings.ToLower(host)+"/"+rest, matched{})
-	p.lowerCase.Handle(method+strings.ToLower(target), matched{})
+	target = strings.ToLower(host) + "/" + markEscapedSlashes(rest)
+	p.exact.Handle(target, matched{})
+	p.lowerCase.Handle(strings.ToLower(target), matched{})
+	if directory, isIndex := strings.CutSuffix(strings.ToLower(target), "/index.php"); isIndex {
+		p.lowerCase.Handle(directory+"/{$}", matched{}) // Web servers run that script for its directory.
+	}
 	return p, nil
 }
 
 type matched struct{ http.Handler }
 
-// Readings are the ways in which an application may understand a request.
-type Readings struct{ exact, lowerCase []*http.Request }
-
-// Read returns the readings of r.
-func Read(r *http.Request) Readings {
-	method, host := strings.ToUpper(r.Method), strings.TrimSuffix(strings.ToLower(hostOf(r)), ".")
-	request := func(u url.URL) *http.Request { return &http.Request{Method: method, Host: host, URL: &u} }
-	if isPlain(r.URL) {
-		only := []*http.Request{request(url.URL{Path: r.URL.Path})}
-		return Readings{only, only}
-	}
-
-	var readings Readings
-	lenient := clean(pathParameter.ReplaceAllString(strings.ReplaceAll(r.URL.Path, `\`, "/"), ""))
-	for _, u := range []url.URL{{Path: clean(r.URL.Path)}, literal(r.URL), {Path: lenient}} {
-		readings.exact = append(readings.exact, request(u))
-		readings.lowerCase = append(readings.lowerCase, request(url.URL{Path: strings.ToLower(u.Path), RawPath: strings.ToLower(u.RawPath)}))
-	}
-	// PHP runs the script for "/login.php/x", and frameworks route "/index.php/login" as "/login".
-	lenient = strings.ToLower(lenient)
-	others := []string{strings.TrimSuffix(lenient, "/")}
-	if script, info, ok := strings.Cut(lenient, ".php/"); ok {
-		route := path.Join(path.Dir(script), info)
-		others = append(others, script+".php", route, route+"/")
-	}
-	for _, other := range others {
-		readings.lowerCase = append(readings.lowerCase, request(url.URL{Path: clean(other)}))
-	}
-	return readings
+// takes reports whether the pattern is for that method. As in a ServeMux, one for GET is also for HEAD.
+func (p Pattern) takes(method string) bool {
+	return p.Method == "" || p.Method == method || p.Method == http.MethodGet && method == http.MethodHead
 }
 
-func hostOf(r *http.Request) string { return (&url.URL{Host: r.Host}).Hostname() }
-
-var pathParameter = regexp.MustCompile(`;[^/]*`)
-
-// isPlain reports whether u's path can be read in only one way, as most can.
-func isPlain(u *url.URL) bool {
-	unusual := func(c rune) bool {
-		return (c < 'a' || c > 'z') && (c < '0' || c > '9') && c != '/' && c != '-' && c != '_'
-	}
-	return u.Path == "/" ||
-		u.RawPath == "" && strings.HasPrefix(u.Path, "/") && !strings.HasSuffix(u.Path, "/") && !strings.Contains(u.Path, "//") && !strings.ContainsFunc(u.Path, unusual)
+// mayMatch ignores letter case, and takes "/api" for "/api/", to which it would be redirected.
+func (p Pattern) mayMatch(lowerCase *http.Request) bool {
+	_, found := p.lowerCase.Handler(lowerCase)
+	return found != ""
 }
 
-// clean resolves dots and repeated slashes, and keeps a slash at the end.
-func clean(p string) string {
-	cleaned := path.Clean("/" + p)
-	if cleaned != "/" && (strings.HasSuffix(p, "/") || strings.HasSuffix(p, "/.") || strings.HasSuffix(p, "/..")) {
-		cleaned += "/"
-	}
-	return cleaned
-}
-
-// literal returns the reading in which ".." and an escaped slash are only text in a segment.
-func literal(u *url.URL) url.URL {
-	escaped := clean(strings.ReplaceAll(u.EscapedPath(), ".", "%2E"))
-	decoded, _ := url.PathUnescape(escaped) // EscapedPath wrote it.
-	return url.URL{Path: decoded, RawPath: escaped}
-}
-
-// AnyMatches reports whether the request may be for any of the patterns.
-func (rs Readings) AnyMatches(patterns []Pattern) bool {
-	return slices.ContainsFunc(rs.lowerCase, func(r *http.Request) bool {
-		return slices.ContainsFunc(patterns, func(p Pattern) bool {
-			_, found := p.lowerCase.Handler(r) // "/api" counts as "/api/", to which it would be redirected
-			return found != ""
-		})
-	})
-}
-
-// AllMatch reports whether the request is certainly for one of the patterns.
-func (rs Readings) AllMatch(patterns []Pattern) bool {
-	return !slices.ContainsFunc(rs.exact, func(r *http.Request) bool {
-		return !slices.ContainsFunc(patterns, func(p Pattern) bool {
-			h, _ := p.exact.Handler(r)
-			_, ok := h.(matched)
-			return ok
-		})
-	})
+func (p Pattern) matchesExactly(r *http.Request) bool {
+	h, _ := p.exact.Handler(r)
+	_, ok := h.(matched)
+	return ok
 }

@@ -2,6 +2,9 @@ package routes
 
 import (
 	"bufio"
+	"crypto/sha256"
+	"fmt"
+	"io"
 	"net/http"
 	"strings"
 	"testing"
@@ -10,9 +13,16 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-func read(t *testing.T, line string) Readings {
-	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(line + " HTTP/1.1\r\nHost: API.example.com.:8080\r\n\r\n")))
+func request(t *testing.T, line, body string, headers ...string) *http.Request {
+	head := append([]string{line + " HTTP/1.1", "Host: API.example.com.:8080", fmt.Sprint("Content-Length: ", len(body))}, headers...)
+	r, err := http.ReadRequest(bufio.NewReader(strings.NewReader(strings.Join(head, "\r\n") + "\r\n\r\n" + body)))
 	require.NoError(t, err, line)
+	return r
+}
+
+func read(t *testing.T, line string, headers ...string) *Readings {
+	r := request(t, line, "", headers...)
+	require.NoError(t, CheckTarget(r), line)
 	return Read(r)
 }
 
@@ -22,19 +32,38 @@ func compile(t *testing.T, text string) []Pattern {
 	return []Pattern{p}
 }
 
+func TestTargetsThatNoOrdinaryClientSendsAreRefused(t *testing.T) {
+	for _, line := range []string{
+		"GET /login#x", "GET /login?a#x", "GET /a/../login", "GET /./login", "GET /a/%2e%2E/login", "GET /a%2F..%2Flogin", "GET /a/..;/login", "GET /a/..%20/login",
+		`GET /a\login`, "GET /a%5C..%5Clogin", "GET /login/.", "GET /login%00", "GET /login\xa0", "GET *", "GET http:/login", "GET ftp://a/login", "CONNECT a:443", "CONNECT /login",
+	} {
+		assert.Error(t, CheckTarget(request(t, line, "")), line)
+	}
+	assert.Error(t, CheckTarget(request(t, "GET /", "", "X-Original-URL: /a/../login")))
+	for _, target := range []string{"/a\tb", "/a b", "/100%", "login"} { // A proxy may pass on what net/http would not.
+		assert.Error(t, CheckTarget(&http.Request{RequestURI: target}), target)
+	}
+	for _, target := range []string{"/.well-known/a", "/a..b/...", "//a", "/caf\xc3\xa9", "/a%2Fb%5Cc%0A%23", `/?a=../\%zz`, "/a;b=c/[d]|e", "http://a.example"} {
+		assert.NoError(t, CheckTarget(request(t, "GET "+target, "")), target)
+	}
+}
+
 func TestNoSpellingEscapesARule(t *testing.T) {
 	for pattern, c := range map[string]struct{ matches, misses []string }{
 		"POST /login": {
 			[]string{
-				"POST /login", "POST //login", "POST /a/../login", "POST /%6Cogin", "POST /./login?x=1", "POST /a/%2e%2e/login", "POST /a%2F..%2Flogin",
-				"POST /login/", "POST /LOGIN", "post /login", "POST /login;x=1", "POST /a/..;/login", `POST /a\..\login`, "POST /index.php/login",
-				"POST http://other.example/login", "POST /../login",
+				"POST /login", "POST //login", "POST //x/login", "POST ///x/login", "POST /%6Cogin", "POST /%2Flogin", "POST /login/", "POST /LOGIN", "post /login",
+				"POST /login;x=1", "POST /index.php/login", "POST /index.phplogin", "POST /login.json", "POST /login.a.b/", "POST /login%0A", "POST /login%3Fx",
+				"POST //x/index.php/LOGIN.json;a", "POST http://other.example/login", "GET /login?_method=post",
 			},
-			[]string{"GET /login", "POST /login2", "POST /login/x", "POST /", "POST /%256Cogin", "POST /a/login"},
+			[]string{"GET /login", "POST /login2", "POST /login/x", "POST /", "POST /%256Cogin", "POST /a/login", "POST /login.json/x"},
 		},
-		"/api/":              {[]string{"GET /api/x", "GET /api", "GET /api/../x", "GET /api/a%2F..%2F..%2Fx", "GET /x/../api/", "GET /API/x"}, []string{"GET /apix", "GET /", "OPTIONS *"}},
-		"/users/{id}/export": {[]string{"GET /users/7/export", "GET /users/a%2Fb/export", "GET /users/../export"}, []string{"GET /users/7"}},
+		"/api/":              {[]string{"GET /api/x", "GET /api", "GET /api%2Fx", "GET /API/x"}, []string{"GET /apix", "GET /"}},
+		"/users/{id}/export": {[]string{"GET /users/7/export", "GET /users/a%2Fb/export"}, []string{"GET /users/7"}},
 		"/Login.php":         {[]string{"GET /Login.php", "GET /Login.php/anything"}, []string{"GET /login"}},
+		"/admin/index.php":   {[]string{"GET /admin/", "GET /admin"}, []string{"GET /admin/x"}},
+		"GET /{$}":           {[]string{"GET /index.php", "HEAD /"}, []string{"GET /login.php", "GET /app.js"}},
+		"/a%2Fb":             {[]string{"GET /a%2fb"}, []string{"GET /a"}},
 		"api.example.com/":   {[]string{"GET /x"}, []string{"GET http://other.example/x"}},
 	} {
 		for _, line := range c.matches {
@@ -44,16 +73,60 @@ func TestNoSpellingEscapesARule(t *testing.T) {
 			assert.False(t, read(t, line).AnyMatches(compile(t, pattern)), "%s is not for %s", line, pattern)
 		}
 	}
+	assert.True(t, read(t, "GET /", "X-Rewrite-URL: /login?a").AnyMatches(compile(t, "/login")))
+	assert.True(t, read(t, "GET /", "X-Forwarded-Host: a.example, B.example:1").AnyMatches(compile(t, "b.example/")))
+}
+
+func TestARequestWithTooManyReadingsMatchesEverything(t *testing.T) {
+	var headers []string
+	for i := range 100 {
+		headers = append(headers, fmt.Sprint("X-Original-URL: /static/", i))
+	}
+	readings := read(t, "GET /static/a", headers...)
+	assert.True(t, readings.AnyMatches(compile(t, "/login")))
+	assert.False(t, readings.AllMatch(compile(t, "/static/")))
 }
 
 func TestNoSpellingIsSkippedByMistake(t *testing.T) {
 	for line, want := range map[string]bool{
-		"GET /static/app.js": true, "GET /static/Logo%20A.png": true, "GET //static/a": true, "GET /static/": true,
-		"GET /static/../api": false, "GET /api/../static/x": false, "GET /static/..;/api": false, "GET /static%2Fx": false,
-		"GET /STATIC/x": false, "GET /static": false, `GET /static/..\api`: false,
+		"GET /static/app.js": true, "GET /static/Logo%20A.png": true, "GET /static//a": true, "GET /static/": true, "HEAD /static/a": true,
+		"GET //static/login": false, "GET /static%2Fx": false, "GET /STATIC/x": false, "GET /static": false, "POST /static/a": false, "GET /static/a?_method=DELETE": false,
 	} {
-		assert.Equal(t, want, read(t, line).AllMatch(compile(t, "/static/")), line)
+		assert.Equal(t, want, read(t, line).AllMatch(compile(t, "GET /static/")), line)
 	}
+}
+
+func TestAMethodInTheBodyCounts(t *testing.T) {
+	const form, parts = "application/x-www-form-urlencoded", "multipart/form-data; boundary=b"
+	part := func(name, value string) string {
+		return "--b\r\nContent-Disposition: form-data; name=" + name + "\r\n\r\n" + value + "\r\n--b--\r\n"
+	}
+	for _, c := range []struct {
+		contentType, body string
+		counts            bool
+	}{
+		{form, "a=1&_method=delete", true}, {form, "%5Fmethod=PUT&.method=DELETE", true}, {"", "_method=DELETE", true},
+		{form, "a=_method%3DDELETE&_method=PUT", false}, {"text/plain", "_method=DELETE", false},
+		{parts, part(`"_method"`, "DELETE"), true}, {parts, part(`'_method'`, "DELETE"), true}, {parts, "--b\nbroken", true}, {parts, part(`"a"`, "_method=DELETE"), false},
+		{"application/json", `{"\u005fmethod": "DELETE"}`, true}, {"application/json", `{"method": "DELETE"}`, false},
+		{form, strings.Repeat("a", maxFormSize) + "&_method=DELETE", true}, {"image/png", strings.Repeat("a", 2*maxFormSize), false},
+	} {
+		for _, lengthIsKnown := range []bool{true, false} {
+			r := request(t, "POST /items/1", c.body, "Content-Type: "+c.contentType)
+			if !lengthIsKnown {
+				r.ContentLength = -1
+			}
+			assert.Equal(t, c.counts, Read(r).AnyMatches(compile(t, "DELETE /items/")), "%.80s", c.body)
+			rest, err := io.ReadAll(r.Body)
+			require.NoError(t, err)
+			assert.Equal(t, sha256.Sum256([]byte(c.body)), sha256.Sum256(rest), "the body is still whole")
+		}
+	}
+
+	hidden := request(t, "POST /items/1", "", "Content-Type: "+form)
+	hidden.Body = nil
+	assert.True(t, Read(hidden).AnyMatches(compile(t, "DELETE /items/")))
+	assert.False(t, Read(hidden).AnyMatches(compile(t, "GET /items/")))
 }
 
 func TestAPatternThatWouldMatchNothingIsAnError(t *testing.T) {

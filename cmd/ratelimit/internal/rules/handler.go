@@ -2,11 +2,8 @@ package rules
 
 import (
 	"context"
-	"log/slog"
-	"maps"
 	"net/http"
 	"slices"
-	"strconv"
 	"sync"
 	"sync/atomic"
 
@@ -20,16 +17,20 @@ import (
 // maxChains bounds the combinations of rules whose middleware is kept.
 const maxChains = 4096
 
-// A ruleBits has a bit for each rule that applies to a request.
-type ruleBits [config.MaxRules / 64]uint64
+// A selection says which rules apply to a request.
+type selection struct {
+	bits      [config.MaxRules / 64]uint64
+	preflight bool
+}
 
-func (b ruleBits) has(i int) bool { return b[i/64]&(1<<(i%64)) != 0 }
+func (s *selection) has(i int) bool { return s.bits[i/64]&(1<<(i%64)) != 0 }
+func (s *selection) add(i int)      { s.bits[i/64] |= 1 << (i % 64) }
 
 type handler struct {
 	*Set
 	next http.Handler
 
-	chains sync.Map // an http.Handler for each ruleBits
+	chains sync.Map // an http.Handler for each selection
 	kept   atomic.Int32
 }
 
@@ -37,107 +38,93 @@ type handler struct {
 func (s *Set) Handler(next http.Handler) http.Handler { return &handler{Set: s, next: next} }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
-	bits := h.matching(r)
+	selected := h.matching(r)
 	if h.accounts.HasCredential(r) {
-		refusal := http.Header{}
-		v, _ := h.limiter.CheckAccount(h.accounts.KeySource(), refusal, r.WithContext(accounts.Track(r.Context())))
-		defer v.Done()
-		// A credential that cannot be verified now leaves the caller anonymous, and the application decides about
-		// them. So does one from a throttled address, unless a rule needs the account: it may be the application's own.
-		if d, refused := v.Refusal(); !refused || d.Reason == ratelimit.ReasonUnavailable {
-			r = v.Request()
-		} else if h.needsAccount(bits) {
-			maps.Copy(w.Header(), refusal)
-			v.Refuse(w)
-			return
-		}
+		r = h.accounts.Track(r, h.strays)
+	} else {
+		selected.preflight = routes.IsPreflight(r)
 	}
-	h.chain(bits).ServeHTTP(w, r)
+	h.chain(selected).ServeHTTP(w, r)
 }
 
-func (h *handler) needsAccount(bits ruleBits) bool {
-	for i, rule := range h.rules {
-		if bits.has(i) && slices.Contains(rule.Key, config.KeyAccount) {
-			return true
-		}
-	}
-	return false
-}
-
-func (s *Set) matching(r *http.Request) (bits ruleBits) {
-	var readings routes.Readings
+func (s *Set) matching(r *http.Request) (selected selection) {
+	var readings *routes.Readings
 	if s.byRoute {
 		readings = routes.Read(r)
 	}
 	for i, rule := range s.rules {
 		if (rule.Everywhere || readings.AnyMatches(rule.Match)) && (rule.skipRoutes == nil || !readings.AllMatch(rule.skipRoutes)) {
-			bits[i/64] |= 1 << (i % 64)
+			selected.add(i)
 		}
 	}
-	return bits
+	return selected
 }
 
-// groups returns some rules as one group, if one step of the store has room for them all.
-// Further groups are to be nested in it, so that a refusal still refunds the rules before it, except for charges to an address.
-func (s *Set) groups(bits ruleBits) (groups []*ratelimit.Group) {
-	var all []*ratelimit.Rule
-	for i, rule := range s.rules {
-		if bits.has(i) {
-			all = append(all, rule.forRequests)
-		}
-	}
-	for rules := range slices.Chunk(all, store.MaxMembers) {
-		groups = append(groups, ratelimit.All(rules...))
-	}
-	return groups
-}
-
-func (h *handler) chain(bits ruleBits) http.Handler {
-	if known, ok := h.chains.Load(bits); ok {
+// chain returns the middleware of the selected rules, around the next handler.
+func (h *handler) chain(selected selection) http.Handler {
+	if known, ok := h.chains.Load(selected); ok {
 		return known.(http.Handler)
 	}
-	var settling []*Rule
-	for i, rule := range h.rules {
-		if bits.has(i) && rule.Settle != "" {
-			settling = append(settling, rule)
-		}
-	}
-
-	chain := h.next
-	if settling != nil {
-		chain = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			h.next.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), settlingKey{}, settling)))
-		})
-	}
-	for _, group := range slices.Backward(h.groups(bits)) {
+	a := h.admission(selected)
+	chain := h.admit(a)
+	for i, group := range slices.Backward(a.groups) {
 		chain = group.Handler(chain)
+		if i > 0 {
+			chain = a.refundUnlessAdmitted(chain)
+		}
 	}
 	if h.kept.Load() < maxChains {
 		h.kept.Add(1)
-		h.chains.Store(bits, chain)
+		h.chains.Store(selected, chain)
 	}
 	return chain
 }
 
-type settlingKey struct{}
-
-// Settle replaces the costs of the request with this context by those that the response's headers state.
-func Settle(ctx context.Context, response http.Header) {
-	settling, _ := ctx.Value(settlingKey{}).([]*Rule)
-	for _, rule := range settling {
-		text := response.Get(rule.Settle)
-		if cost, err := strconv.Atoi(text); err == nil && cost >= 0 {
-			_ = rule.forRequests.Decision(ctx).Settle(ctx, cost) // The limiter logs a store that fails.
-		} else if text != "" && !rule.warned.Swap(true) {
-			slog.Warn("a response's cost is no whole number, so the estimate stands", "rule", rule.Name, "header", rule.Settle)
+// admit returns the handler for a request that all the rules have admitted.
+func (h *handler) admit(a *admission) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		ctx := r.Context()
+		if admitted, ok := ctx.Value(admittedKey{}).(*bool); ok {
+			*admitted = true
 		}
-	}
+		if accounts.HasClaim(ctx) && ratelimit.AccountFrom(ctx) == "" {
+			// No rule has needed the account, but the application is told of it. If it cannot be verified now, or the
+			// address is throttled, the caller is anonymous. The context is detached, so that this refunds nothing.
+			v, _ := h.limiter.CheckAccount(h.accounts.KeySource(), http.Header{}, r.WithContext(ratelimit.Detach(ctx)))
+			v.Done()
+		}
+		h.next.ServeHTTP(w, r.WithContext(context.WithValue(ctx, admissionKey{}, a)))
+	})
 }
 
-// RefundEstimates gives back the costs that a response would have settled, for a request that never reached the application.
-func RefundEstimates(ctx context.Context) {
-	settling, _ := ctx.Value(settlingKey{}).([]*Rule)
-	for _, rule := range settling {
-		_ = rule.forRequests.Decision(ctx).Refund(ctx) // The limiter logs a store that fails.
+// admission returns what the selected rules ask of a request.
+//
+// A CORS preflight has no credentials, so a rule by account or by header would hold it to the limits for anonymous
+// callers. Those leave it to the rule for preflights. The others count it apart from the requests that it comes before.
+func (s *Set) admission(selected selection) *admission {
+	a := &admission{preflight: selected.preflight}
+	var variants []*ratelimit.Rule
+	for i, rule := range s.rules {
+		switch {
+		case !selected.has(i):
+		case !selected.preflight || rule.isForOptions():
+			a.rules, variants = append(a.rules, rule), append(variants, rule.forRequests)
+		case !rule.NeedsCaller():
+			a.rules, variants = append(a.rules, rule), append(variants, rule.forRequests.Route(preflightRoute))
+		}
 	}
+	if selected.preflight && selected != (selection{preflight: true}) {
+		variants = append(variants, s.preflights)
+	}
+	// One step of the store has room for only so many rules. Further groups are nested.
+	for rules := range slices.Chunk(variants, store.MaxMembers) {
+		a.groups = append(a.groups, ratelimit.All(rules...))
+	}
+	return a
+}
+
+const preflightRoute = "CORS preflights"
+
+func (r *Rule) isForOptions() bool {
+	return slices.ContainsFunc(r.Match, func(p routes.Pattern) bool { return p.Method == http.MethodOptions })
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 )
 
 // A Logged is a [Set] for the requests of an access log. It is for one goroutine.
@@ -16,7 +17,7 @@ import (
 // request back. A request's account is the one that [accounts.As] has put in its context.
 type Logged struct {
 	*Set
-	known   map[ruleBits][]*ratelimit.Group
+	known   map[selection]*admission
 	headers http.Header // of a response that nobody reads
 }
 
@@ -35,7 +36,7 @@ func ForLog(limiter *ratelimit.Limiter, c *config.Config, directory *accounts.Di
 	for i := range immediate {
 		immediate[i].Delay = 0 // A wait would be on the real clock.
 	}
-	return &Logged{Set: s, known: map[ruleBits][]*ratelimit.Group{}, headers: http.Header{}}, s.addRules(immediate)
+	return &Logged{Set: s, known: map[selection]*admission{}, headers: http.Header{}}, s.addRules(immediate)
 }
 
 // HostKind is the kind of key for a client that a log gives by its host name.
@@ -56,17 +57,22 @@ func (l *Logged) ByRoute() bool { return l.byRoute }
 
 // Decide decides a request, and answers it at once with the given status if it is admitted.
 // It calls each for every rule that applies, with that rule's index and its own decision.
+// A request that the command would answer with 400 reaches no rule, so it is neither counted nor refused.
 func (l *Logged) Decide(r *http.Request, status int, each func(rule int, d *ratelimit.Decision)) (admitted bool) {
-	bits := l.matching(r)
-	groups, ok := l.known[bits]
+	if routes.CheckTarget(r) != nil {
+		return true
+	}
+	selected := l.matching(r)
+	a, ok := l.known[selected]
 	if !ok {
-		if groups = l.groups(bits); len(l.known) < maxChains {
-			l.known[bits] = groups
+		a = l.admission(selected)
+		if len(l.known) < maxChains {
+			l.known[selected] = a
 		}
 	}
-	return l.check(groups, r, status, func(ctx context.Context) {
+	return l.check(a, a.groups, r, status, func(ctx context.Context) {
 		for i, rule := range l.rules {
-			if !bits.has(i) {
+			if !selected.has(i) {
 				continue
 			}
 			if d := rule.forRequests.Decision(ctx); d.Key != (ratelimit.Key{}) { // A rule that skips the address has none.
@@ -77,7 +83,7 @@ func (l *Logged) Decide(r *http.Request, status int, each func(rule int, d *rate
 }
 
 // check takes a request through nested groups. It calls decided once, with the context that has the decisions.
-func (l *Logged) check(groups []*ratelimit.Group, r *http.Request, status int, decided func(context.Context)) (admitted bool) {
+func (l *Logged) check(a *admission, groups []*ratelimit.Group, r *http.Request, status int, decided func(context.Context)) (admitted bool) {
 	if len(groups) == 0 {
 		decided(r.Context())
 		return true
@@ -88,8 +94,10 @@ func (l *Logged) check(groups []*ratelimit.Group, r *http.Request, status int, d
 		decided(v.Request().Context())
 		return false
 	}
-	if admitted = l.check(groups[1:], v.Request(), status, decided); admitted {
+	if admitted = l.check(a, groups[1:], v.Request(), status, decided); admitted {
 		v.Status(status)
+	} else {
+		a.refund(v.Request().Context())
 	}
 	return admitted
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net/http"
 	"slices"
 	"strings"
@@ -20,6 +21,9 @@ import (
 type Set struct {
 	limiter  *ratelimit.Limiter
 	accounts *accounts.Directory
+	strays   *ratelimit.Limiter // see [accounts.Directory.Track]
+
+	preflights *ratelimit.Rule
 
 	byIP, byAccount ratelimit.KeySource
 
@@ -43,20 +47,39 @@ type Rule struct {
 // Usage, permits and waiting requests are kept. It fails only for a c that has not been checked.
 func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error) {
 	if old == nil {
-		old = new(Set)
+		old = &Set{strays: ratelimit.New(ratelimit.Config{TrustedProxies: c.Server.TrustedProxies, Logger: slog.New(slog.DiscardHandler)})}
 	}
 	directory := accounts.New(c.Accounts, old.accounts)
-	s := &Set{limiter: limiter, accounts: directory, byIP: ratelimit.ByIP(), byAccount: directory.KeySource(), tiers: c.Tiers()}
-	if err := s.addRules(c.Rules); err != nil {
+	s := &Set{limiter: limiter, accounts: directory, strays: old.strays, byIP: ratelimit.ByIP(), byAccount: directory.KeySource(), tiers: c.Tiers()}
+	err := s.addRules(c.Rules)
+	if err == nil {
+		s.preflights, err = limiter.ReplaceRule(config.PreflightRule, ratelimit.ByIP(), c.Preflights)
+	}
+	if err != nil {
 		return nil, err
 	}
-	errs := []error{limiter.FailedAuth().SetPolicy(c.FailedAuth)}
+	failedAuth := failedAuthPolicy(c.FailedAuth)
+	errs := []error{limiter.FailedAuth().SetPolicy(failedAuth), s.strays.FailedAuth().SetPolicy(failedAuth)}
 	for _, r := range old.rules {
 		if s.Named(r.Name) == nil {
 			errs = append(errs, limiter.RemoveRule(r.Name))
 		}
 	}
 	return s, errors.Join(errs...)
+}
+
+// failedAuthPolicy exempts networks through the policy, which unlike the limiter's own list can change at a reload.
+func failedAuthPolicy(c config.FailedAuth) ratelimit.PolicySource {
+	if c.Skip == nil {
+		return c.Policy
+	}
+	return ratelimit.PerKey{Default: c.Policy, Of: func(_ context.Context, key ratelimit.Key) (ratelimit.Policy, error) {
+		client, _ := config.ParseNetwork(key.IP()) // For IPv6 it is a network.
+		if slices.ContainsFunc(c.Skip, client.Overlaps) {
+			return ratelimit.Unlimited(), nil
+		}
+		return ratelimit.Policy{}, nil
+	}}
 }
 
 func (s *Set) addRules(all []config.Rule) error {
@@ -112,6 +135,8 @@ func (s *Set) keySource(parts []string) ratelimit.KeySource {
 			sources = append(sources, s.byAccount)
 		case config.KeyEveryone:
 			sources = append(sources, ratelimit.Everyone())
+		case config.KeyHost:
+			sources = append(sources, ratelimit.ByFunc(name, func(r *http.Request) string { return routes.Host(r.Host) }))
 		default:
 			header := http.CanonicalHeaderKey(name)
 			sources = append(sources, ratelimit.ByFunc(name, func(r *http.Request) string { return r.Header.Get(header) }))

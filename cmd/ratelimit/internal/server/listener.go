@@ -8,6 +8,7 @@ import (
 	"log/slog"
 	"net"
 	"net/http"
+	"os"
 	"sync/atomic"
 	"time"
 
@@ -76,9 +77,20 @@ func (l *listener) Accept() (net.Conn, error) {
 
 type stallingConn struct{ net.Conn }
 
-func (c stallingConn) Write(b []byte) (int, error) {
-	_ = c.SetWriteDeadline(time.Now().Add(stallTimeout)) // If the connection is closed, the write says so.
-	return c.Conn.Write(b)
+// Write goes on for as long as the client reads. The kernel wakes a writer only when a large part of
+// its buffer is free, which can take a slow client minutes, so this tries again each second.
+func (c stallingConn) Write(b []byte) (written int, _ error) {
+	for moved := time.Now(); ; {
+		_ = c.SetWriteDeadline(time.Now().Add(time.Second)) // If the connection is closed, the write says so.
+		n, err := c.Conn.Write(b[written:])
+		written += n
+		if n > 0 {
+			moved = time.Now()
+		}
+		if !errors.Is(err, os.ErrDeadlineExceeded) || time.Since(moved) >= stallTimeout {
+			return written, err
+		}
+	}
 }
 
 // CloseWrite lets a client read a refusal before its upload is cut off, and a WebSocket end one direction.

@@ -35,7 +35,7 @@ type Source struct {
 
 type server struct {
 	Source
-	files    configfile.Follower
+	files    config.Files
 	settings config.Server // as at the start
 
 	limiter  *ratelimit.Limiter
@@ -46,6 +46,7 @@ type server struct {
 
 // A version is the rules in force, and their middleware.
 type version struct {
+	config  *config.Config
 	rules   *rules.Set
 	handler http.Handler
 }
@@ -58,7 +59,7 @@ func Run(ctx context.Context, source Source) error {
 		return err
 	}
 	s.settings = c.Server
-	open, _ := stores.Parse(s.settings.Store, "") // It has been checked.
+	open, _ := stores.Parse(s.settings.Store, s.settings.StorePassword) // It has been checked.
 	store, err := open(ctx)
 	if err != nil {
 		return err
@@ -73,7 +74,7 @@ func Run(ctx context.Context, source Source) error {
 	var private *listener
 	if admin := s.settings.Admin; admin.Listen != "" {
 		private, err = listen(admin.Listen, s.settings.TLS, control.New(control.Config{
-			Admin: admin, Limiter: s.limiter, Index: store.Index,
+			Admin: admin, TrustedProxies: s.settings.TrustedProxies, Limiter: s.limiter, Index: store.Index,
 			Rules: func() *rules.Set { return s.current.Load().rules }, Draining: func() bool { return ctx.Err() != nil },
 		}), false)
 		if err != nil {
@@ -99,18 +100,15 @@ func Run(ctx context.Context, source Source) error {
 
 // build makes the limiter, and returns the handler of the public listener.
 func (s *server) build(store stores.Store) http.Handler {
-	c := ratelimit.Config{
-		Store: store.Store, Timeout: store.Timeout, TrustedProxies: s.settings.TrustedProxies,
-		FailedAuth: config.DefaultFailedAuth, FailedAuthOnce: true,
-	}
+	c := ratelimit.Config{Store: store.Store, Timeout: store.Timeout, TrustedProxies: s.settings.TrustedProxies}
 	if strings.EqualFold(s.settings.ForwardAuth, "nginx") {
 		c.OnRefused = gateway.RefuseForNginx
 	}
 	s.limiter = ratelimit.New(c)
-	limited := http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.current.Load().handler.ServeHTTP(w, r) })
+	limited := gateway.Guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.current.Load().handler.ServeHTTP(w, r) }))
 	if s.settings.ForwardAuth != "" {
 		s.admitted = http.HandlerFunc(gateway.Admit)
-		return gateway.ForwardAuth(s.settings.ForwardAuth, limited)
+		return gateway.ForwardAuth(&s.settings, limited)
 	}
 	s.admitted = gateway.NewProxy(&s.settings)
 	return limited
@@ -133,7 +131,7 @@ func (s *server) apply(c *config.Config) error {
 	}
 	set, err := rules.Apply(s.limiter, c, old)
 	if err == nil {
-		s.current.Store(&version{set, set.Handler(s.admitted)})
+		s.current.Store(&version{c, set, set.Handler(s.admitted)})
 		s.log.watch(s.limiter, c)
 	}
 	return err
@@ -148,7 +146,7 @@ func (s *server) follow(ctx context.Context, failed <-chan error) error {
 		case err := <-failed:
 			return err
 		case <-s.Reload:
-			s.files = configfile.Follower{}
+			s.files = config.Files{}
 			s.reload()
 		case <-time.After(configfile.PollEvery):
 			if s.files.Poll() {
@@ -167,7 +165,8 @@ func (s *server) reload() {
 		err = s.apply(c)
 	}
 	if err != nil {
-		slog.Error("the configuration was refused, and the old one stays in force", "error", err)
+		before, after := s.files.ReloadKeys(s.current.Load().config)
+		slog.Error("the configuration was refused, and the old one stays in force, but for its keys", "error", err, "keys_before", before, "keys_now", after)
 		return
 	}
 	if fields := s.settings.Differences(&c.Server); fields != nil {
