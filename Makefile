@@ -5,7 +5,7 @@ LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 FUZZTIME ?= 30s
 SEEDS ?= 10000
 
-.PHONY: run test test-all lint fuzz bench stress
+.PHONY: run test test-all lint fuzz bench stress pin
 
 # Pass the demo's flags in ARGS: make run ARGS="-store redis://127.0.0.1:6379"
 run:
@@ -48,3 +48,7 @@ bench:
 # ARGS="-run Stress/paused -count 10" chooses cases, and repeats them.
 stress:
 	go -C stress test -all -timeout 0 $(ARGS)
+
+# An installed adapter or command gets the commit of the library that its go.mod names.
+pin:
+	@.ci/pin

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/ratelimit/ratelimit v0.0.0-20261229023216-8fd6ee4f1471
+	github.com/ratelimit/ratelimit v0.0.0-20261231055553-b3b27da06ad4
 	github.com/stretchr/testify v1.12.1
 )
 
