@@ -57,9 +57,13 @@ func partsOf(record []byte) [][]byte {
 // The results are worked out in Go from the record as it was, so only this shows at once that the script writes what Go would.
 func TestScriptWritesWhatGoWould(t *testing.T) {
 	t.Parallel()
-	addr, now := testserver.Redis(t).Addr, time.Now().Truncate(time.Millisecond)
+	writesWhatGoWould(t, testserver.Redis(t).Addr, 40)
+}
+
+func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
+	now := time.Now().Truncate(time.Millisecond)
 	st, client := openAt(t, addr, func() time.Time { return now }), connect(t, redis.Options{Addr: addr})
-	for seed := range uint64(40) {
+	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 9))
 		key, limits := store.Key{Rule: "bytes", ID: strconv.FormatUint(seed, 10)}, randomLimits(rng)
 		simple := seed%2 == 1 && seed < 24 // mostly for the short cut

@@ -68,11 +68,12 @@ func (x index) Remove(ctx context.Context, names []string) (removed int, err err
 }
 
 // A name lacks its end only if Redis has evicted one set and not the other.
+// The end is formatted because Dragonfly gives a score as a number, where Redis gives text.
 var listIndex = redis.NewScript(`
 local page = {}
 for _, name in ipairs(redis.call('ZRANGE', KEYS[1], '[' .. ARGV[1], '+', 'BYLEX', 'LIMIT', '0', ARGV[2])) do
 	page[#page + 1] = name
-	page[#page + 1] = redis.call('ZSCORE', KEYS[2], name) or '0'
+	page[#page + 1] = string.format('%.0f', tonumber(redis.call('ZSCORE', KEYS[2], name) or '0'))
 end
 return page`)
 

@@ -1,7 +1,7 @@
 -- The steps in turn, one write for each key that they changed, and the reply (reply.go)
 
 local fresh, expected, firstStep = read('<I4I6I3', steps, 1)
-if expected > 0 and math.abs(wall - expected) > MAX_CLOCK_GAP then return wall end
+if expected > 0 and math.abs(wall - expected) > MAX_CLOCK_GAP then return math.floor(wall) end
 
 local changed, lives = {false}, {false} -- by the number of the key
 local limitAt, algorithm, window, count -- the last policy of one limit

@@ -4,6 +4,8 @@
 --
 -- Numbers are doubles, so every figure stays below 2^53. Some Redis versions
 -- turn round numbers into exponents, so integers go to redis.call as text.
+-- Dragonfly's Lua 5.4 also has integers, and replies with a float as a double. So a
+-- number in a reply goes through math.floor, which makes it an integer there.
 --
 -- The Lua of miniredis carries out a multiple assignment from left to right, so
 -- none here reads a variable that it has already set.
