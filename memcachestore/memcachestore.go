@@ -82,6 +82,10 @@ func (s *Store) Node(key store.Key) string {
 	return s.pick(key).Node(key)
 }
 
+// DefaultTimeout returns the limiter's timeout unless its Config sets one. It is
+// 250 ms, because a decision takes two round trips, and more if it loses a race.
+func (*Store) DefaultTimeout() time.Duration { return 250 * time.Millisecond }
+
 // pick chooses a server by rendezvous hashing. This is part of the stored
 // format: another choice would lose sight of existing records.
 func (s *Store) pick(key store.Key) (chosen *casstore.Store) {

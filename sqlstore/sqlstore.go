@@ -4,9 +4,6 @@
 // A decision reads one row with the database's clock, and writes it back only
 // if nobody else has. No transaction stays open, a refusal writes nothing, and
 // a hot key takes one connection. Expired rows are removed as calls go on.
-//
-// A write waits for the database's disk, so give the limiter a longer timeout
-// than its default; one second suits most.
 package sqlstore
 
 import (
@@ -17,6 +14,7 @@ import (
 	"regexp"
 	"strings"
 	"sync/atomic"
+	"time"
 
 	"github.com/ratelimit/ratelimit/casstore"
 	"github.com/ratelimit/ratelimit/internal/fault"
@@ -119,3 +117,7 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 
 // Node implements [store.Store].
 func (s *Store) Node(store.Key) string { return s.table }
+
+// DefaultTimeout returns the limiter's timeout unless its Config sets one. It is
+// one second, because a write waits for the database's disk.
+func (*Store) DefaultTimeout() time.Duration { return time.Second }
