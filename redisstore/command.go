@@ -136,8 +136,12 @@ func (c *command) spansShards() bool {
 
 // wroteNothing reports whether the script failed before its first write.
 func (c *command) wroteNothing() bool {
-	return c.spansShards() ||
-		c.refusedWith("OOM ", "READONLY ", "LOADING ", "CLUSTERDOWN ", "MASTERDOWN ", "TRYAGAIN ", "NOREPLICAS ", "BUSY ", "MISCONF ", "NOAUTH ")
+	return c.spansShards() || c.refusedForNow() || c.refusedWith("MOVED ")
+}
+
+// refusedForNow reports whether the server was in no state to run the command.
+func (c *command) refusedForNow() bool {
+	return c.refusedWith("OOM ", "READONLY ", "LOADING ", "CLUSTERDOWN ", "MASTERDOWN ", "TRYAGAIN ", "NOREPLICAS ", "BUSY ", "MISCONF ", "NOAUTH ")
 }
 
 // finish hands the reply, or the error, to the command's calls.

@@ -32,7 +32,10 @@ type Store struct {
 	inline   *inlineClient // nil if calls cannot go inline
 	queues   sync.Map      // a *batch.Queue for each node
 
-	oneKey     atomic.Bool  // keys may live on different servers
+	oneKey    atomic.Bool               // keys may live on different servers
+	unsharded atomic.Bool               // a check has found that they do not (shards.go)
+	lastCheck atomic.Pointer[time.Time] // when the latest check started
+
 	clockAhead atomic.Int64 // milliseconds by which the server's clock was last found to be far off ours
 }
 
@@ -49,9 +52,9 @@ func Prefix(p string) Option {
 	return func(s *Store) { s.prefix = p }
 }
 
-// OneKeyPerCall keeps different keys out of one script call. Set it behind a
-// sharding proxy that routes a script by its first key without complaint.
-// Cluster and Ring clients, and services that refuse such a call, do not need it.
+// OneKeyPerCall keeps different keys out of one script call. The store finds
+// a sharding proxy by itself, so set this only if the proxy may gain its second
+// server later, or if groups have to be exact from the very first request.
 func OneKeyPerCall() Option {
 	return func(s *Store) { s.oneKey.Store(true) }
 }

@@ -110,8 +110,15 @@ func TestEveryKeyExpiresWithItsContents(t *testing.T) {
 	assert.Zero(t, client.Exists(t.Context(), "app:"+req.Key.String()).Val())
 }
 
-// inOneBatch makes the requests share one batch.
+// inOneBatch makes the requests share one batch, once the store knows whether they may share a call.
 func inOneBatch(t *testing.T, s *Store, requests ...store.Request) (results []store.Result, errs []error) {
+	if !s.unsharded.Load() && !s.oneKey.Load() {
+		s.checkShards()
+	}
+	return sendTogether(t, s, requests...)
+}
+
+func sendTogether(t *testing.T, s *Store, requests ...store.Request) (results []store.Result, errs []error) {
 	calls := make([]*batch.Call, len(requests))
 	for i, req := range requests {
 		calls[i] = &batch.Call{Request: req, Name: "rl:" + req.Key.String()}
@@ -219,7 +226,8 @@ func TestMiniredisUnderSynctest(t *testing.T) {
 		m := miniredis.NewMiniRedis()
 		m.ClockTTL(true)
 		defer m.Close()
-		client := redis.NewClient(&redis.Options{Dialer: func(context.Context, string, string) (net.Conn, error) { return m.Dial() }})
+		// go-redis would look up the default address, and the resolver can serve only one bubble.
+		client := redis.NewClient(&redis.Options{Addr: "127.0.0.1:0", Dialer: func(context.Context, string, string) (net.Conn, error) { return m.Dial() }})
 		defer func() { assert.NoError(t, client.Close()) }()
 		a := faulttest.New(t, New(client))
 		for range 2 {

@@ -22,7 +22,14 @@ func (s *Store) send(ctx context.Context, b *batch.Batch) {
 		return cmp.Or(cmp.Compare(len(a.Request.Members), len(b.Request.Members)), strings.Compare(a.Name, b.Name))
 	})
 
-	if !s.oneKey.Load() {
+	first, last := b.Calls[0], b.Calls[len(b.Calls)-1]
+	severalKeys := first.Name != last.Name || isGroup(last)
+	if severalKeys {
+		s.checkShardsIfDue()
+	}
+	// Until the check has a result, each key has its own call. Those go out together, in one round trip.
+	mayShare := s.unsharded.Load() || !severalKeys
+	if mayShare && !s.oneKey.Load() {
 		c := s.newCommand(ctx, b, b.Calls)
 		s.run(ctx, b, c)
 		if !c.spansShards() {

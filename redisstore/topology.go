@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 
 	"github.com/redis/go-redis/v9"
+
+	"github.com/ratelimit/ratelimit/internal/fault"
 )
 
 // A topology knows which server holds a key.
@@ -41,9 +43,16 @@ func topologyOf(client redis.UniversalClient) topology {
 // oneNode is the address of a plain or Sentinel client.
 type oneNode string
 
-func (n oneNode) node(string) string                      { return string(n) }
-func (oneNode) prepare(context.Context, string)           {}
-func (oneNode) failed(_ context.Context, err error) error { return err }
+func (n oneNode) node(string) string            { return string(n) }
+func (oneNode) prepare(context.Context, string) {}
+
+func (oneNode) failed(_ context.Context, err error) error {
+	if _, moved := redis.IsMovedError(err); moved {
+		return fault.Misconfigured(fmt.Errorf("the server is part of a Cluster, which needs redis.NewClusterClient, "+
+			"or a redis+cluster:// URL for the ratelimit command: %w", err))
+	}
+	return err
+}
 
 type ringClient interface {
 	GetShardClientForKey(key string) (*redis.Client, error)
