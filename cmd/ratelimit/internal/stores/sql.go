@@ -8,9 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"net/url"
-	"strings"
+	"regexp"
+	"slices"
 	"time"
 
 	"github.com/go-sql-driver/mysql"
@@ -23,68 +23,95 @@ import (
 
 const (
 	sqlConnections = 8
-	createTimeout  = 3 * time.Second
+	createEvery    = time.Second // while the database is not ready
 )
 
-func parsePostgres(u *url.URL) (Opener, error) {
+func parsePostgres(u *url.URL, password string) (Opener, error) {
 	options, err := pgx.ParseConfig(u.String())
 	if err != nil {
 		return nil, fmt.Errorf("the postgres URL is not valid: %w", cmp.Or(errors.Unwrap(err), errors.New("check its parameters")))
 	}
+	options.Password = cmp.Or(password, options.Password)
+	// pgx would keep prepared statements, which a pooler such as PgBouncer mixes up between its clients.
+	if !u.Query().Has("default_query_exec_mode") {
+		options.DefaultQueryExecMode = pgx.QueryExecModeExec
+	}
 	return sqlOpener(stdlib.GetConnector(*options), sqlstore.PostgreSQL), nil
 }
 
-func parseMySQL(u *url.URL) (Opener, error) {
-	database := strings.TrimPrefix(u.Path, "/")
-	if u.Hostname() == "" || database == "" {
-		return nil, errors.New("want mysql://USER:PASSWORD@HOST:PORT/DATABASE")
-	}
-	options, err := mysql.ParseDSN("/?interpolateParams=true&" + u.RawQuery)
-	if err != nil {
-		return nil, fmt.Errorf("the mysql URL is not valid: %w", err)
-	}
-	options.Passwd, _ = u.User.Password()
-	options.User, options.Addr, options.DBName = u.User.Username(), net.JoinHostPort(u.Hostname(), cmp.Or(u.Port(), "3306")), database
-	connector, err := mysql.NewConnector(options)
-	return sqlOpener(connector, sqlstore.MySQL), err
-}
-
-// sqlOpener creates the tables. If the database is down, it goes on trying in the background until ctx ends.
+// sqlOpener creates the tables. If the database is not ready, it goes on trying in the background until ctx ends.
 func sqlOpener(connector driver.Connector, dialect sqlstore.Dialect) Opener {
 	return func(ctx context.Context) (Store, error) {
 		db := sql.OpenDB(connector)
 		db.SetMaxIdleConns(sqlConnections)
 		s := sqlstore.New(db, dialect)
-		err := createTables(ctx, s)
+		err := createTables(ctx, db, s)
 		if isRefusal(err) {
 			return Store{}, fmt.Errorf("creating the store's tables: %w", err)
 		}
 		if err != nil {
 			slog.Warn("the database does not answer yet", "error", err)
-			go func() {
-				for ctx.Err() == nil && createTables(ctx, s) != nil {
-					time.Sleep(time.Second)
-				}
-			}()
+			go awaitTables(ctx, db, s)
 		}
-		return Store{s, s.Index(), time.Second}, nil
+		return Store{s, s.Index(), s.DefaultTimeout()}, nil
 	}
 }
 
-func createTables(ctx context.Context, s *sqlstore.Store) error {
-	ctx, cancel := context.WithTimeout(ctx, createTimeout)
+// awaitTables tries to create the tables until it has, or ctx ends. It logs the first refusal.
+func awaitTables(ctx context.Context, db *sql.DB, s *sqlstore.Store) {
+	logged := false
+	for ctx.Err() == nil {
+		time.Sleep(createEvery)
+		err := createTables(ctx, db, s)
+		if err == nil {
+			slog.Info("the database is ready")
+			return
+		}
+		if isRefusal(err) && !logged {
+			slog.Error("the database refuses to create the store's tables", "error", err)
+			logged = true
+		}
+	}
+}
+
+func createTables(ctx context.Context, db *sql.DB, s *sqlstore.Store) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
 	defer cancel()
+	// Without a connection the store would take its table for missing, and might lack the right to create one.
+	if err := db.PingContext(ctx); err != nil {
+		return err
+	}
 	if err := s.CreateTable(ctx); err != nil {
 		return err
 	}
 	return s.Index().CreateTable(ctx)
 }
 
-// isRefusal reports whether the database has answered with an error, other than that it is starting.
+// isRefusal reports whether the database has answered with an error that will not pass by itself.
 func isRefusal(err error) bool {
 	if postgres, ok := errors.AsType[*pgconn.PgError](err); ok {
-		return postgres.Code != "57P03"
+		if postgres.Code == "08P01" { // PgBouncer has this one code for nearly everything, even a wrong password.
+			return !transientInPgBouncer.MatchString(postgres.Message)
+		}
+		return !transientInPostgres.MatchString(postgres.Code)
 	}
-	_, ok := errors.AsType[*mysql.MySQLError](err)
-	return ok
+	refusal, ok := errors.AsType[*mysql.MySQLError](err)
+	return ok && !slices.Contains(transientInMySQL, refusal.Number)
 }
+
+var (
+	// These are the classes for a lost connection, a rollback, a lack of resources and
+	// an operator's action such as a restart, and the code for a lock that is held.
+	transientInPostgres = regexp.MustCompile(`^(08|40|53|57|55P03)`)
+
+	transientInPgBouncer = regexp.MustCompile(`no more connections|timeout|cannot connect|try again|crashed|shutting down`)
+
+	transientInMySQL = []uint16{
+		1040, 1203, 1226, // too many connections or queries, in all or for the user
+		1021, 1037, 1038, 1041, 1135, // out of disk, memory or threads
+		1047, 1053, 3032, // a node that has yet to join its cluster, is shutting down or is offline
+		1158, 1159, 1160, 1161, // a fault in the network
+		1205, 1213, // a lock that is held, or a deadlock
+		1317, 1927, 1969, 3024, // a statement that was killed or ran out of time
+	}
+)

@@ -5,20 +5,18 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"log/slog"
 	"net/url"
 	"regexp"
 	"strings"
 	"time"
 
-	"github.com/redis/go-redis/v9"
-
 	"github.com/ratelimit/ratelimit/memcachestore"
 	"github.com/ratelimit/ratelimit/memstore"
-	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/store"
 )
+
+// startTimeout is for how long the command waits for a store's answer before it starts without one.
+const startTimeout = 3 * time.Second
 
 // A Store is open, though its server may be down. The outage mode covers that.
 type Store struct {
@@ -30,27 +28,66 @@ type Store struct {
 // An Opener connects to a store. It fails only for a mistake that waiting will not mend, such as a wrong password.
 type Opener func(context.Context) (Store, error)
 
-// Parse does no I/O. Its errors leave out the URL, which may have a password.
+// Parse reads a store's URL. A password that is not empty takes the place of the URL's, in a store that has one.
+// Parse reads any certificates that the URL names, and connects to nothing. Its errors quote no password.
 func Parse(text, password string) (Opener, error) {
 	scheme, rest, _ := strings.Cut(text, "://")
-	switch scheme = strings.ToLower(scheme); scheme {
-	case "", "memory":
+	scheme = strings.ToLower(scheme)
+	var parse func(u *url.URL, password string) (Opener, error)
+	switch {
+	case scheme == "" || scheme == "memory":
 		return opened(func() Store { return Store{Store: memstore.New(), Index: memstore.NewIndex()} }), nil
-	case "memcached":
+	case scheme == "memcached":
 		return parseMemcached(rest)
+	case redisScheme.MatchString(scheme):
+		parse = parseRedis
+	case scheme == "postgres" || scheme == "postgresql":
+		parse = parsePostgres
+	case scheme == "mysql" || scheme == "mariadb":
+		parse = parseMySQL
 	}
-	parse := map[string]func(*url.URL) (Opener, error){
-		"redis": parseRedis, "rediss": parseRedis, "redis+cluster": parseRedis, "rediss+cluster": parseRedis, "redis+sentinel": parseRedis, "rediss+sentinel": parseRedis,
-		"postgres": parsePostgres, "postgresql": parsePostgres, "mysql": parseMySQL,
-	}[scheme]
 	if parse == nil || rest == "" {
-		return nil, errors.New("want memory, or a URL that starts with redis://, rediss://, redis+cluster://, redis+sentinel://, memcached://, postgres:// or mysql://")
+		return nil, errors.New("want memory, or a URL that starts with redis://, rediss://, valkey://, redis+cluster://, redis+sentinel://, " +
+			"memcached://, postgres://, mysql:// or mariadb://")
 	}
+
 	u, err := url.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("the %s URL is not valid; in a password, write signs such as / # ? %% as %%2F %%23 %%3F %%25", scheme)
+	if err != nil || passwordSpilled(u) {
+		return nil, errPasswordSigns
 	}
-	return parse(u)
+	// A driver's error quotes what it cannot read, and here that may be the rest of a password.
+	mayQuotePassword := strings.Contains(u.Path+u.RawQuery, "@") || u.Query().Has("password")
+	open, err := parse(u, password)
+	if err != nil && mayQuotePassword {
+		return nil, errPasswordSigns
+	}
+	return open, err
+}
+
+var errPasswordSigns = errors.New(`the URL is not valid; if its password has signs such as @ / # ? & or %, ` +
+	`take the password out of the URL and give it as "store_password"`)
+
+// passwordSpilled reports whether a sign in the password has evidently ended that part of the URL.
+// The @ that should have ended it then comes later, with the real host after it.
+func passwordSpilled(u *url.URL) bool {
+	if strings.Contains(u.Fragment, "@") || u.Fragment != "" && u.Query().Has("password") {
+		return true
+	}
+	// The name of a database may have an @, but then the login has ended, and no port or path follows.
+	_, afterAt, found := strings.Cut(cmp.Or(u.RawPath, u.EscapedPath()), "@")
+	if found && (u.User == nil || strings.ContainsAny(afterAt, ":/")) {
+		return true
+	}
+	// So may the value of a parameter, as in user=alice@example.com.
+	for parameter := range strings.SplitSeq(u.RawQuery, "&") {
+		name, value, _ := strings.Cut(parameter, "=")
+		_, afterAt, _ := strings.Cut(value, "@")
+		hasTheRealPath := u.Path == "" && name != "password" && strings.Contains(afterAt, "/")
+		if strings.Contains(name, "@") || hasTheRealPath {
+			return true
+		}
+	}
+	return false
 }
 
 func opened(open func() Store) Opener {
@@ -68,49 +105,8 @@ func parseMemcached(list string) (Opener, error) {
 		}
 		servers = append(servers, m[1]+":"+cmp.Or(m[2], "11211"))
 	}
-	return opened(func() Store { return Store{Store: memcachestore.New(servers), Timeout: 250 * time.Millisecond} }), nil
-}
-
-// parseRedis takes go-redis's options in the query, and "prefix" for the start of every key.
-func parseRedis(u *url.URL) (Opener, error) {
-	query := u.Query()
-	prefix := cmp.Or(query.Get("prefix"), "rl:")
-	if strings.ContainsAny(prefix, "{}") {
-		return nil, errors.New("the prefix has a brace, which would put every key in one Cluster slot")
-	}
-	query.Del("prefix")
-	scheme, topology, _ := strings.Cut(u.Scheme, "+")
-	u.Scheme, u.RawQuery = scheme, query.Encode()
-	connect, err := redisClient(topology, u.String())
 	return opened(func() Store {
-		redis.SetLogger(redisLog{})
-		s := redisstore.New(connect(), redisstore.Prefix(prefix))
-		return Store{Store: s, Index: s.Index()}
-	}), err
-}
-
-func redisClient(topology, address string) (connect func() redis.UniversalClient, _ error) {
-	switch topology {
-	case "cluster":
-		options, err := redis.ParseClusterURL(address)
-		return func() redis.UniversalClient { return redis.NewClusterClient(options) }, err
-	case "sentinel":
-		options, err := redis.ParseFailoverURL(address)
-		if err == nil && options.MasterName == "" {
-			err = errors.New("want the primary's name, as in redis+sentinel://HOST:26379?master_name=main")
-		}
-		return func() redis.UniversalClient { return redis.NewFailoverClient(options) }, err
-	}
-	options, err := redis.ParseURL(address)
-	return func() redis.UniversalClient {
-		options.ContextTimeoutEnabled = true
-		return redis.NewClient(options)
-	}, err
-}
-
-// redisLog keeps go-redis's lines out of sight. It has one for each failed dial, and the limiter logs an outage once.
-type redisLog struct{}
-
-func (redisLog) Printf(ctx context.Context, format string, args ...any) {
-	slog.DebugContext(ctx, fmt.Sprintf(format, args...))
+		s := memcachestore.New(servers)
+		return Store{Store: s, Timeout: s.DefaultTimeout()}
+	}), nil
 }
