@@ -5,6 +5,7 @@ import (
 	"os/exec"
 	"os/user"
 	"path/filepath"
+	"slices"
 	"strconv"
 	"strings"
 	"syscall"
@@ -39,13 +40,21 @@ func Memcached(t testing.TB, args ...string) *Process {
 // PostgreSQL starts a new cluster, whose user "test" needs no password for the database "postgres".
 func PostgreSQL(t testing.TB) *Process {
 	t.Helper()
+	return PostgreSQLWith(t)
+}
+
+// PostgreSQLWith is [PostgreSQL] with more arguments for the server. Any user but "test" needs a password.
+func PostgreSQLWith(t testing.TB, args ...string) *Process {
+	t.Helper()
 	program, addr := Program(t, "POSTGRES", "postgres", "/usr/lib/postgresql/*/bin/postgres"), FreeAddr(t)
 	program, err := filepath.EvalSymlinks(program) // to find the tools beside it
 	require.NoError(t, err)
 	owner, bin := unprivileged(t), filepath.Dir(program)
 	dir := dataDir(t, owner)
 	run(t, owner, filepath.Join(bin, "initdb"), "-D", dir, "-U", "test", "-A", "trust", "--no-sync")
-	p := startAs(t, owner, addr, program, "-D", dir, "-h", "127.0.0.1", "-p", Port(addr), "-k", "")
+	const access = "host all test 127.0.0.1/32 trust\nhost all all 127.0.0.1/32 scram-sha-256\n"
+	require.NoError(t, os.WriteFile(filepath.Join(dir, "pg_hba.conf"), []byte(access), 0o600))
+	p := startAs(t, owner, addr, append([]string{program, "-D", dir, "-h", "127.0.0.1", "-p", Port(addr), "-k", ""}, args...)...)
 	t.Cleanup(func() { p.stop(syscall.SIGQUIT) }) // which, unlike SIGKILL, frees shared memory
 	require.Eventually(t, func() bool {
 		return exec.Command(filepath.Join(bin, "pg_isready"), "-h", "127.0.0.1", "-p", Port(addr), "-U", "test", "-d", "postgres").Run() == nil
@@ -54,7 +63,8 @@ func PostgreSQL(t testing.TB) *Process {
 }
 
 // PgBouncer starts a pooler in transaction mode in front of a server from [PostgreSQL].
-func PgBouncer(t testing.TB, postgres *Process) *Process {
+// Each setting is a line of its configuration.
+func PgBouncer(t testing.TB, postgres *Process, settings ...string) *Process {
 	t.Helper()
 	program, addr := Program(t, "PGBOUNCER", "pgbouncer", "/usr/sbin/pgbouncer"), FreeAddr(t)
 	owner := unprivileged(t)
@@ -69,13 +79,19 @@ auth_type = any
 pool_mode = transaction
 default_pool_size = 4
 ignore_startup_parameters = extra_float_digits
-`), 0o644))
+`+strings.Join(settings, "\n")+"\n"), 0o644))
 	return startAs(t, owner, addr, program, config)
 }
 
 // MySQL starts a new MariaDB or MySQL, whose user "test" has the password
 // "test" and the database "test".
 func MySQL(t testing.TB) *Process {
+	t.Helper()
+	return MySQLWith(t)
+}
+
+// MySQLWith is [MySQL] with more arguments for the server.
+func MySQLWith(t testing.TB, args ...string) *Process {
 	t.Helper()
 	program, addr := Program(t, "MYSQLD", "mariadbd", "/usr/sbin/mariadbd", "mysqld"), FreeAddr(t)
 	owner := unprivileged(t)
@@ -89,9 +105,9 @@ func MySQL(t testing.TB) *Process {
 	setup := filepath.Join(dir, "setup.sql")
 	require.NoError(t, os.WriteFile(setup, []byte(`CREATE DATABASE IF NOT EXISTS test;
 CREATE USER IF NOT EXISTS test@'127.0.0.1' IDENTIFIED BY 'test';
-GRANT ALL ON *.* TO test@'127.0.0.1';
+GRANT ALL ON *.* TO test@'127.0.0.1' WITH GRANT OPTION;
 `), 0o644))
-	return startAs(t, owner, addr, append(append([]string{program}, options...),
+	return startAs(t, owner, addr, append(slices.Concat([]string{program}, options, args),
 		"--bind-address=127.0.0.1", "--port="+Port(addr), "--socket="+filepath.Join(dir, "socket"),
 		"--skip-name-resolve", "--loose-mysqlx=OFF", "--init-file="+setup)...)
 }
