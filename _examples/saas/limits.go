@@ -14,7 +14,7 @@ import (
 
 // mountLimited is all of the application's rate limiting. The figures here apply where the file has none.
 func (a *app) mountLimited(ctx context.Context, usage store.Store, bans store.Index, file string) error {
-	limiter := ratelimit.New(ratelimit.Config{Store: usage, FailedAuth: ratelimit.PerMinute(20)})
+	limiter := ratelimit.New(ratelimit.Config{Store: usage})
 	account := ratelimit.ByBearer(a.db.accountForToken) // callers without a token are limited by address
 	byOrg := ratelimit.ByFunc("org", func(r *http.Request) string { return orgOf(ratelimit.AccountFrom(r.Context())) })
 	user := limiter.Rule("user", account, ratelimit.Tiers{

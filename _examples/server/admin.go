@@ -17,7 +17,7 @@ func serveAdmin(limiter *ratelimit.Limiter, config ratelimit.Config) http.Handle
 
 	// Guesses at the password have a limiter of their own, so that an address that
 	// the other one has barred can still come here to lift that.
-	signIn := ratelimit.New(ratelimit.Config{FailedAuth: ratelimit.PerMinute(20), TrustedProxies: config.TrustedProxies})
+	signIn := ratelimit.New(ratelimit.Config{TrustedProxies: config.TrustedProxies})
 	return signIn.RequireAccount(ratelimit.ByBasicAuth(adminForPassword), http.HandlerFunc(askForAdmin))(handler)
 }
 

@@ -28,7 +28,7 @@ func main() {
 }
 
 func run() error {
-	config := ratelimit.Config{FailedAuth: ratelimit.PerMinute(20), Headers: ratelimit.Headers{IETFDraft10: true}}
+	config := ratelimit.Config{Headers: ratelimit.Headers{IETFDraft10: true}}
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
 	storeURL := flag.String("store", "memory", "memory, or a redis://, memcached://, postgres:// or mysql:// `URL`")
 	policyFile := flag.String("policy", "", "JSON `file` of each tier's limits, read again on SIGHUP")

@@ -100,7 +100,7 @@ func Run(ctx context.Context, source Source) error {
 
 // build makes the limiter, and returns the handler of the public listener.
 func (s *server) build(store stores.Store) http.Handler {
-	c := ratelimit.Config{Store: store.Store, Timeout: store.Timeout, TrustedProxies: s.settings.TrustedProxies}
+	c := ratelimit.Config{Store: store.Store, TrustedProxies: s.settings.TrustedProxies}
 	if strings.EqualFold(s.settings.ForwardAuth, "nginx") {
 		c.OnRefused = gateway.RefuseForNginx
 	}

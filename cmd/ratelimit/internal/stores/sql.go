@@ -53,7 +53,7 @@ func sqlOpener(connector driver.Connector, dialect sqlstore.Dialect) Opener {
 			slog.Warn("the database does not answer yet", "error", err)
 			go awaitTables(ctx, db, s)
 		}
-		return Store{s, s.Index(), s.DefaultTimeout()}, nil
+		return Store{s, s.Index()}, nil
 	}
 }
 

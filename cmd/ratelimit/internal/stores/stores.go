@@ -21,8 +21,7 @@ const startTimeout = 3 * time.Second
 // A Store is open, though its server may be down. The outage mode covers that.
 type Store struct {
 	store.Store
-	Index   store.Index   // nil for Memcached, which has none
-	Timeout time.Duration // that suits it; zero is the limiter's default
+	Index store.Index // nil for Memcached, which has none
 }
 
 // An Opener connects to a store. It fails only for a mistake that waiting will not mend, such as a wrong password.
@@ -105,8 +104,5 @@ func parseMemcached(list string) (Opener, error) {
 		}
 		servers = append(servers, m[1]+":"+cmp.Or(m[2], "11211"))
 	}
-	return opened(func() Store {
-		s := memcachestore.New(servers)
-		return Store{Store: s, Timeout: s.DefaultTimeout()}
-	}), nil
+	return opened(func() Store { return Store{Store: memcachestore.New(servers)} }), nil
 }
