@@ -1,5 +1,5 @@
 QUICK_MODULES := . cmd/ratelimit
-MODULES := $(QUICK_MODULES) $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/doctest internal/sqltest _examples bench stress
+MODULES := $(QUICK_MODULES) $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/checks _examples
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 FUZZTIME ?= 30s
@@ -32,10 +32,10 @@ $(LINT):
 
 fuzz:
 	go test -timeout 0 ./internal/simulation -seeds $(SEEDS)
-	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParseLimit .
-	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParsePolicy .
-	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzKeyText .
-	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzForwardedAddress .
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParseLimit ./internal/apitest
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzParsePolicy ./internal/apitest
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzKeyText ./internal/apitest
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzForwardedAddress ./internal/apitest
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzRecord ./internal/algo
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzApply ./limitsfile
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzPlainEntry ./internal/config
@@ -43,11 +43,11 @@ fuzz:
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzFormat ./internal/accesslog
 
 bench:
-	go -C bench run . $(ARGS)
+	go -C internal/checks run ./bench $(ARGS)
 
 # ARGS="-run Stress/paused -count 10" chooses cases, and repeats them.
 stress:
-	go -C stress test -all -timeout 0 $(ARGS)
+	go -C internal/checks/stress test -all -timeout 0 $(ARGS)
 
 # An installed adapter or command gets the commit of the library that its go.mod names.
 pin:

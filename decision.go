@@ -2,6 +2,7 @@ package ratelimit
 
 import (
 	"context"
+	"fmt"
 	"math"
 	"net/http"
 	"slices"
@@ -9,8 +10,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // A Reason says why a request was refused. It is the "reason" in the response.
@@ -136,7 +137,7 @@ func after(m *call.Member, span time.Duration) time.Time {
 func toInt(n int64) int { return int(min(n, math.MaxInt)) }
 
 // decisionAbout returns a decision that only says whom it is about.
-func decisionAbout(key *store.Key, policy *call.Policy) Decision {
+func decisionAbout(key *protocol.Key, policy *call.Policy) Decision {
 	name, _, shadow := strings.Cut(key.Rule, "~") // a shadow variant's record, or a trial's
 	return Decision{Rule: name, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Override: policy.Override, Shadow: shadow}
 }
@@ -170,7 +171,7 @@ func (d *Decision) setUsage(m *call.Member) {
 		usage := Usage{
 			Limit: Limit{l}, Capacity: toInt(u.Capacity), Used: toInt(u.Used), Remaining: toInt(m.Remaining(u)), Reset: after(m, u.Reset), Granted: toInt(u.Granted),
 		}
-		if l.Algorithm == store.Calendar {
+		if l.Algorithm == protocol.Calendar {
 			usage.Included = toInt(l.Included() + u.Granted)
 		}
 		if l.Soft {
@@ -185,7 +186,7 @@ func (d *Decision) setUsage(m *call.Member) {
 // onlyMeters reports whether the decision has no rate that could refuse a request.
 func (d *Decision) onlyMeters() bool {
 	uncapped := func(u Usage) bool { return u.Limit.spec.Uncapped() }
-	refuses := func(u Usage) bool { return !uncapped(u) && u.Limit.spec.Algorithm != store.InFlight }
+	refuses := func(u Usage) bool { return !uncapped(u) && u.Limit.spec.Algorithm != protocol.InFlight }
 	return slices.ContainsFunc(d.Limits, uncapped) && !slices.ContainsFunc(d.Limits, refuses)
 }
 
@@ -259,3 +260,78 @@ func AccountFrom(ctx context.Context) string { return scope.Of(ctx).Account() }
 // The new context keeps ctx's values, deadline and account. The request gives up
 // any permit that it holds under [Limiter.FailedAuth].
 func Detach(ctx context.Context) context.Context { return scope.Detach(ctx) }
+
+// Settle replaces the decision's cost, which was an estimate, with the real one.
+//
+// A lower cost gives back the difference from this charge alone: nothing once
+// the charge has expired or the key was reset. A higher one charges the
+// difference now, even into debt, and later requests wait until that clears.
+//
+// Only the first Settle or Refund of a charge has any effect. It works after
+// ctx is cancelled, so a client cannot dodge its cost by leaving.
+//
+// In an outage under [OutageLocal], the change is written back with the rest of the
+// usage. An error means that the store failed, and also goes to the observer.
+// If it wraps [store.ErrNotApplied], the call can be tried again.
+func (d Decision) Settle(ctx context.Context, cost int) error {
+	if err := d.checkCost(cost); err != nil || d.charge == nil {
+		return err
+	}
+	return inRule(d.Rule, d.charge.Settle(ctx, min(int64(cost), protocol.MaxCount)))
+}
+
+// SettleAndPeek is Settle, and also returns the caller's state after it, such as what
+// is left and any overage. That usually takes no further call to the store.
+// If there is nothing to settle, or after an error, it returns d.
+func (d Decision) SettleAndPeek(ctx context.Context, cost int) (Decision, error) {
+	if err := d.checkCost(cost); err != nil || d.charge == nil || !d.Allowed {
+		return d, err
+	}
+	m, err := d.charge.SettleAndPeek(ctx, min(int64(cost), protocol.MaxCount))
+	if err != nil {
+		return d, inRule(d.Rule, err)
+	}
+	return newDecision(m, d.charge), nil
+}
+
+func (d Decision) checkCost(cost int) error {
+	if cost < 0 {
+		return fmt.Errorf("ratelimit: rule %q: cannot settle at a negative cost, %d", d.Rule, cost)
+	}
+	return nil
+}
+
+// Refund is Settle at no cost, as for a login that succeeded.
+func (d Decision) Refund(ctx context.Context) error { return d.Settle(ctx, 0) }
+
+// Release gives up the decision's permit. Its cost stays charged.
+// Without a permit, or a second time, it does nothing. A handler needs it only to
+// give up its permit early.
+//
+// If the store fails, the observer hears of it, and the release is tried again
+// in the background until the lease has ended.
+func (d Decision) Release() {
+	if d.charge != nil {
+		d.charge.Release(context.Background())
+	}
+}
+
+// Release is [Decision.Release] for each rule.
+func (d GroupDecision) Release() {
+	for _, rule := range d.Rules {
+		rule.Release()
+	}
+}
+
+// Lost returns a channel that is closed if the decision's permit is lost: its
+// lease ran out, as in a long pause or an outage, and others have filled the limit.
+// Under [OutageRefuse] it is also closed when the lease is about to run out unrenewed.
+// Work that must never be over the limit should stop then.
+//
+// Without a permit, the channel is nil.
+func (d Decision) Lost() <-chan struct{} {
+	if d.charge == nil || d.Shadow || d.charge.First.Permit == nil {
+		return nil
+	}
+	return d.charge.First.Permit.Lost
+}

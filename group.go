@@ -6,7 +6,7 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Group is several rules that make one decision. See [All]. A rule by itself decides as a group of one.
@@ -33,7 +33,7 @@ func newGroup(l *Limiter, rules ...*Rule) *Group {
 //
 // All panics unless it gets one to eight different rules of one limiter.
 func All(rules ...*Rule) *Group {
-	must(len(rules) >= 1 && len(rules) <= store.MaxMembers, "All takes 1 to %d rules, and got %d", store.MaxMembers, len(rules))
+	must(len(rules) >= 1 && len(rules) <= protocol.MaxMembers, "All takes 1 to %d rules, and got %d", protocol.MaxMembers, len(rules))
 	for i, r := range rules {
 		must(r != nil, "All: rule %d is nil", i+1)
 		must(r.limiter == rules[0].limiter, "All: rules %q and %q are of different limiters", rules[0].name, r.name)
@@ -82,7 +82,7 @@ func (g *Group) mustHaveKeySources() {
 }
 
 // ruleOf returns the rule that keeps a record.
-func (g *Group) ruleOf(key *store.Key) *Rule {
+func (g *Group) ruleOf(key *protocol.Key) *Rule {
 	return g.rules[slices.IndexFunc(g.rules, func(r *Rule) bool { return r.recordName() == key.Rule })]
 }
 

@@ -9,8 +9,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // Headers chooses the response headers. The zero value sends X-RateLimit-Limit,
@@ -296,12 +296,12 @@ func dropIETF(h http.Header, rule string) {
 
 // quotaWindow returns the time in which l allows its capacity, or zero unless
 // that is whole seconds. For a bucket it is the time to refill.
-func quotaWindow(l store.Limit) (seconds int64) {
-	if l.Algorithm == store.Calendar && l.Window == store.Month {
+func quotaWindow(l protocol.Limit) (seconds int64) {
+	if l.Algorithm == protocol.Calendar && l.Window == protocol.Month {
 		return 0 // it has no one length
 	}
 	ms := l.Window.Milliseconds()
-	if l.Algorithm == store.Bucket && l.Count > 0 {
+	if l.Algorithm == protocol.Bucket && l.Count > 0 {
 		if ms *= l.Burst; ms%l.Count != 0 {
 			return 0
 		}

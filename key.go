@@ -8,7 +8,7 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The kinds of key. They are hashed into stored names, and so never change.
@@ -44,7 +44,7 @@ func newKey(kind, id string) Key {
 	return Key{kind, id}
 }
 
-func keyOf(k *store.Key) Key { return Key{k.Kind, k.ID} }
+func keyOf(k *protocol.Key) Key { return Key{k.Kind, k.ID} }
 
 // JoinKeys returns the key that [Join] makes of parts. Different parts never
 // give the same key. It is the zero Key if any part is.

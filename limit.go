@@ -6,11 +6,11 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // Forever is the length of a ban that never ends, and of a wait that will not help.
-const Forever = store.Forever
+const Forever = protocol.Forever
 
 // A Limit allows a count of units per window. The window slides unless the
 // limit comes from [Limit.Burst], [Limit.Fixed] or [Limit.Aligned], or follows
@@ -33,21 +33,21 @@ func PerMinute(count int) Limit { return Per(count, time.Minute) }
 func PerHour(count int) Limit { return Per(count, time.Hour) }
 
 // PerDay returns a limit of count units in any 24 hours.
-func PerDay(count int) Limit { return Per(count, store.Day) }
+func PerDay(count int) Limit { return Per(count, protocol.Day) }
 
 // PerWeek returns a limit of count units in any 7 days.
-func PerWeek(count int) Limit { return Per(count, store.Week) }
+func PerWeek(count int) Limit { return Per(count, protocol.Week) }
 
 // Burst returns a token bucket that holds size units and refills evenly at l's rate.
-func (l Limit) Burst(size int) Limit { return Limit{l.spec.As(store.Bucket, size)} }
+func (l Limit) Burst(size int) Limit { return Limit{l.spec.As(protocol.Bucket, size)} }
 
 // Fixed returns l with a window that opens at a caller's first request and
 // then resets whole. Across a reset, it can admit twice its count in one span.
-func (l Limit) Fixed() Limit { return Limit{l.spec.As(store.Fixed, 0)} }
+func (l Limit) Fixed() Limit { return Limit{l.spec.As(protocol.Fixed, 0)} }
 
 // Aligned is like Fixed, but windows start at multiples of their length since
 // the Unix epoch: PerDay(n).Aligned() resets at midnight UTC.
-func (l Limit) Aligned() Limit { return Limit{l.spec.As(store.Aligned, 0)} }
+func (l Limit) Aligned() Limit { return Limit{l.spec.As(protocol.Aligned, 0)} }
 
 // Count returns the units per window. For a soft limit, those are the ones before any overage.
 func (l Limit) Count() int { return int(l.spec.Included()) }
@@ -116,7 +116,7 @@ func InFlight(count int) Limit { return Limit{limit.InFlight(count)} }
 func (l Limit) Lease(length time.Duration) Limit { return Limit{l.spec.Lease(length)} }
 
 // limitOf returns a limit as a store has it, which has been checked.
-func limitOf(l store.Limit) Limit { return Limit{limit.Limit{Limit: l}} }
+func limitOf(l protocol.Limit) Limit { return Limit{limit.Limit{Limit: l}} }
 
 // ParseLimit reads a limit such as "100/m", "100/min", "5 per second",
 // "1000/24h" or "20/1h30m", in any letter case and spacing. The units are ms,

@@ -15,6 +15,7 @@ import (
 	"weak"
 
 	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/internal/stack"
 	"github.com/ratelimit/ratelimit/memstore"
@@ -149,7 +150,7 @@ func New(c Config) *Limiter {
 
 	must(c.ClientIPHeader == "" || headerName.MatchString(c.ClientIPHeader), "ClientIPHeader %q is not a header name", c.ClientIPHeader)
 	must(c.FailedAuth == Limit{} || !c.NoFailedAuth, "FailedAuth and NoFailedAuth are both set")
-	must(c.FailedAuth.spec.Algorithm != store.InFlight, "%v", errNotARate)
+	must(c.FailedAuth.spec.Algorithm != protocol.InFlight, "%v", errNotARate)
 	if c.Store == nil {
 		c.Store = newMemoryStore(c.Clock)
 	}

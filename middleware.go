@@ -4,8 +4,8 @@ import (
 	"net/http"
 
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // Handler is the middleware. It fits chi's Use and With, and wraps any handler
@@ -62,7 +62,7 @@ func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.Ser
 		return r.checkAuth(v.caller(r), h) // auth.go
 	}
 
-	var room [store.MaxMembers]*scope.Use
+	var room [protocol.MaxMembers]*scope.Use
 	enforced := room[:0]
 	for i, r := range g.rules {
 		if !applies.has(i) {

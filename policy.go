@@ -5,12 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A PolicySource gives each caller a policy. It is a [Policy], for everyone alike,
@@ -51,15 +52,15 @@ func Allow(limits ...Limit) Policy {
 	p := &policy{}
 	if len(limits) == 0 {
 		p.err = errors.New("the policy has no limits; to mean that, use Unlimited")
-	} else if len(limits) > store.MaxLimits {
-		return Policy{&policy{err: fmt.Errorf("the policy has %d limits, and the most is %d", len(limits), store.MaxLimits)}}
+	} else if len(limits) > protocol.MaxLimits {
+		return Policy{&policy{err: fmt.Errorf("the policy has %d limits, and the most is %d", len(limits), protocol.MaxLimits)}}
 	}
 	for _, l := range limits {
 		if err := l.spec.Check(); err != nil {
 			p.err = cmp.Or(p.err, fmt.Errorf("limit %v: %w", l, err))
 		}
 		for _, other := range p.Limits {
-			if other.Algorithm == store.InFlight && l.spec.Algorithm == store.InFlight {
+			if other.Algorithm == protocol.InFlight && l.spec.Algorithm == protocol.InFlight {
 				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v both count requests in flight", limitOf(other), l))
 			} else if other.Algorithm == l.spec.Algorithm && other.Window == l.spec.Window {
 				p.err = cmp.Or(p.err, fmt.Errorf("limits %v and %v have the same window", limitOf(other), l))
@@ -70,8 +71,8 @@ func Allow(limits ...Limit) Policy {
 	if !slices.ContainsFunc(p.Billing, func(b limit.Billing) bool { return b != limit.Billing{} }) {
 		p.Billing = nil
 	}
-	if p.Notifies() && len(limits) == store.MaxLimits { // Estimates are counted under one more.
-		p.err = cmp.Or(p.err, fmt.Errorf("the policy has %d limits, and with a threshold the most is %d", len(limits), store.MaxLimits-1))
+	if p.Notifies() && len(limits) == protocol.MaxLimits { // Estimates are counted under one more.
+		p.err = cmp.Or(p.err, fmt.Errorf("the policy has %d limits, and with a threshold the most is %d", len(limits), protocol.MaxLimits-1))
 	}
 	return Policy{p}
 }
@@ -102,9 +103,9 @@ func (p Policy) Penalize(period time.Duration, penalties ...Penalty) Policy {
 	}
 	q := &policy{Policy: call.Policy{Limits: p.p.Limits, Billing: p.p.Billing, Period: period, Trial: p.p.Trial}}
 	for _, penalty := range penalties {
-		q.Penalties = append(q.Penalties, store.Penalty(penalty))
+		q.Penalties = append(q.Penalties, protocol.Penalty(penalty))
 	}
-	slices.SortFunc(q.Penalties, func(a, b store.Penalty) int { return cmp.Compare(a.Strikes, b.Strikes) })
+	slices.SortFunc(q.Penalties, func(a, b protocol.Penalty) int { return cmp.Compare(a.Strikes, b.Strikes) })
 	q.err = cmp.Or(p.p.err, q.checkPenalties())
 	return Policy{q}
 }
@@ -130,8 +131,8 @@ func (p *policy) checkPenalties() error {
 	if len(p.Limits) == 0 {
 		return errors.New("an unlimited policy cannot have penalties")
 	}
-	if n := len(p.Penalties); n == 0 || n > store.MaxPenalties {
-		return fmt.Errorf("the policy has %d penalties, and Penalize takes 1 to %d", n, store.MaxPenalties)
+	if n := len(p.Penalties); n == 0 || n > protocol.MaxPenalties {
+		return fmt.Errorf("the policy has %d penalties, and Penalize takes 1 to %d", n, protocol.MaxPenalties)
 	}
 	for i, penalty := range p.Penalties {
 		switch {
@@ -159,4 +160,110 @@ func (p Policy) check() error {
 
 func (p Policy) compile() (chooser, error) {
 	return chooser{fallback: p.p, named: []*policy{p.p}}, p.check()
+}
+
+// maxPolicyText has room for the most limits, each at its longest, and their separators.
+const maxPolicyText = 2000
+
+// ParsePolicy reads one to eight limits, such as "5/s; 1000/d", or the word
+// "unlimited". Each limit is written as for [ParseLimit], and they are separated
+// by ";", ",", "|", "and" or a line break. A comma between two digits separates
+// nothing, since it could belong to a number.
+//
+// Text cannot hold penalties. Add them with [Policy.Penalize].
+func ParsePolicy(text string) (Policy, error) {
+	if len(text) > maxPolicyText {
+		return Policy{}, fmt.Errorf("ratelimit: policy %.40q... is longer than %d bytes", text, maxPolicyText)
+	}
+	p, err := parsePolicy(text)
+	if err != nil {
+		return Policy{}, fmt.Errorf("ratelimit: policy %q: %w", text, err)
+	}
+	return p, nil
+}
+
+func parsePolicy(text string) (Policy, error) {
+	specs, err := limit.ParseList(text)
+	if err != nil || len(specs) == 0 {
+		return Unlimited(), err
+	}
+	limits := make([]Limit, len(specs))
+	for i, spec := range specs {
+		limits[i] = Limit{spec}
+	}
+	p := Allow(limits...)
+	return p, p.check()
+}
+
+// String returns the policy in the form that [ParsePolicy] reads, such as
+// "5/s; 1000/d". The zero Policy is "". A policy that has penalties, or is not
+// valid, is described in full, in words that ParsePolicy refuses.
+func (p Policy) String() string {
+	if p == (Policy{}) {
+		return ""
+	}
+	if err := p.check(); err != nil {
+		return "invalid policy: " + err.Error()
+	}
+	if len(p.p.Limits) == 0 {
+		return limit.Unlimited
+	}
+	var limits, penalties []string
+	for i := range p.p.Limits {
+		limits = append(limits, p.p.Limit(i).String())
+	}
+	text := strings.Join(limits, "; ")
+	if !p.hasPenalties() {
+		return text
+	}
+	for _, penalty := range p.p.Penalties {
+		penalties = append(penalties, describePenalty(penalty))
+	}
+	n, unit := limit.InLargestUnit(p.p.Period)
+	return fmt.Sprintf("%s (penalties, in periods of %d%s: %s)", text, n, unit, strings.Join(penalties, ", "))
+}
+
+func describePenalty(penalty protocol.Penalty) string {
+	effect, length := "bans", "ever"
+	if penalty.Share > 0 {
+		effect = fmt.Sprintf("leaves %.6g%%", penalty.Share*100)
+	}
+	if penalty.Duration != Forever {
+		n, unit := limit.InLargestUnit(penalty.Duration)
+		length = fmt.Sprintf("%d%s", n, unit)
+	}
+	return fmt.Sprintf("strike %d %s for %s", penalty.Strikes, effect, length)
+}
+
+func (p Policy) hasPenalties() bool { return p.p != nil && len(p.p.Penalties) > 0 }
+
+// MarshalText returns the same as String, so that a Policy shows in JSON logs.
+// The text of one that has penalties, or is not valid, cannot be read back.
+func (p Policy) MarshalText() ([]byte, error) { return []byte(p.String()), nil }
+
+// UnmarshalText implements [encoding.TextUnmarshaler], for JSON and flag.TextVar.
+//
+// The text replaces the limits of p, and p keeps its penalties. If it has any,
+// "unlimited" is an error, because that would drop them. Empty text is an error
+// unless p is the zero Policy. After an error the policy is unchanged.
+func (p *Policy) UnmarshalText(text []byte) error {
+	if len(text) == 0 && *p == (Policy{}) {
+		return nil
+	}
+	parsed, err := ParsePolicy(string(text))
+	if err != nil {
+		return err
+	}
+	if p.hasPenalties() {
+		var penalties []Penalty
+		for _, penalty := range p.p.Penalties {
+			penalties = append(penalties, Penalty(penalty))
+		}
+		parsed = parsed.Penalize(p.p.Period, penalties...)
+		if err := parsed.check(); err != nil {
+			return fmt.Errorf("ratelimit: policy %q keeps the penalties of the one that it replaces: %w", text, err)
+		}
+	}
+	*p = parsed
+	return nil
 }

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 type quotaBody struct {
@@ -127,7 +127,7 @@ func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _
 		return nil, nil
 	}
 
-	_ = call.Do(&v.entry, g.limiter.stack, store.Peek, v.entry.LastFailure(), members...) // The members have the error.
+	_ = call.Do(&v.entry, g.limiter.stack, protocol.Peek, v.entry.LastFailure(), members...) // The members have the error.
 	for _, m := range members {
 		if !m.Refused() && m.Degraded && len(m.Usage) == 0 {
 			m.Reason = call.Unavailable // OutageAllow has no count to show.

@@ -7,7 +7,7 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A refusal is a rule's answer to a request that may not go on, on behalf of all the rules around it.
@@ -106,7 +106,7 @@ func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 		if d.Reason == ReasonLookupFailed {
 			break
 		}
-		if u.Remaining == 0 || u.Remaining < d.Cost && u.Limit.spec.Algorithm != store.InFlight {
+		if u.Remaining == 0 || u.Remaining < d.Cost && u.Limit.spec.Algorithm != protocol.InFlight {
 			violated = append(violated, policyName(d.Rule, u.Limit, len(d.Limits)))
 		}
 	}

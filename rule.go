@@ -2,13 +2,15 @@ package ratelimit
 
 import (
 	"fmt"
+	"math"
 	"net/http"
 	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/auth"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/limit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Rule limits callers under one name. Routes that mount the same rule share
@@ -68,8 +70,8 @@ func (r *Rule) Policy() PolicySource { return r.definition.Load().policies }
 func (r *Rule) Name() string { return r.name }
 
 // storeKey names the record that the rule keeps for key.
-func (r *Rule) storeKey(key Key, route string) store.Key {
-	return store.Key{Rule: r.recordName(), Route: route, Kind: key.kind, ID: key.id}
+func (r *Rule) storeKey(key Key, route string) protocol.Key {
+	return protocol.Key{Rule: r.recordName(), Route: route, Kind: key.kind, ID: key.id}
 }
 
 func (r *Rule) recordName() string {
@@ -81,9 +83,9 @@ func (r *Rule) recordName() string {
 
 // describe fills in what the rule asks of a record. It brings cost into the
 // range that stores take: from 1 to just above any limit.
-func (r *Rule) describe(m *call.Member, key *store.Key, choice choice, cost int) {
+func (r *Rule) describe(m *call.Member, key *protocol.Key, choice choice, cost int) {
 	m.Key, m.Policy, m.LookupFailed = *key, choice.policy, choice.lookupFailed
-	m.Cost, m.Outage = min(max(int64(cost), 1), store.MaxCount+1), &r.outage.mode
+	m.Cost, m.Outage = min(max(int64(cost), 1), protocol.MaxCount+1), &r.outage.mode
 	if r.reserve > 0 {
 		m.Reserve = reserveUnits(r.reserve)
 	}
@@ -252,4 +254,35 @@ func (r *Rule) checkRoute(counted string, served *http.Request) {
 
 func (r *Rule) warnOfRoute() {
 	r.warn("PerRoute did not find the whole route, so routes may share a quota; mount it on the route, or inside the router with Config.RoutePattern", nil)
+}
+
+// Reserve returns a variant for requests of low priority, which may not use the last
+// share of the rule's limits. That keeps room for the rest, and sheds load in order:
+//
+//	capacity := limiter.Rule("capacity", ratelimit.Everyone(), ratelimit.Allow(ratelimit.InFlight(100)))
+//	mux.Handle("/checkout", capacity.Handler(checkout))
+//	mux.Handle("/reports", capacity.Reserve(0.2).Handler(reports)) // refused from 80 in flight
+//
+// The reserved part of each count, or of a bucket's burst, is rounded up. A refusal is a 503
+// with [ReasonReserved], and earns no strike. Among waiting requests, those with
+// the smaller reserve go first. Reserve panics unless share is from 0 to below 1.
+func (r *Rule) Reserve(share float64) *Rule {
+	must(share >= 0 && share < 1, "rule %q: the reserve is %v, and must be from 0 to below 1", r.name, share)
+	must(r.throttle == nil, "the FailedAuth rule has no reserve")
+	return r.with(func(o *options) { o.reserve, o.reserveOf = share, nil })
+}
+
+// ReserveFunc is like Reserve, with a share that depends on the request. One below 0
+// counts as 0, and one of 1 or more refuses the request. Calls without HTTP have no reserve.
+func (r *Rule) ReserveFunc(share func(*http.Request) float64) *Rule {
+	must(share != nil, "rule %q: ReserveFunc needs a function", r.name)
+	return r.Reserve(0).with(func(o *options) { o.reserveOf = share })
+}
+
+// reserveUnits converts a share for a member. What is not a number counts as 0.
+func reserveUnits(share float64) uint16 {
+	if !(share > 0) {
+		return 0
+	}
+	return uint16(max(math.Round(min(share, 1)*float64(limit.WholeShare)), 1))
 }

@@ -8,8 +8,8 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // Take decides a request of the given cost without HTTP. A cost below 1 counts as 1.
@@ -71,7 +71,7 @@ func (r *Rule) Charge(ctx context.Context, key Key, units int) (Decision, error)
 	if err := checkUnits("charge", units); err != nil {
 		return Decision{}, inRule(r.name, err)
 	}
-	return r.decide(context.WithoutCancel(ctx), verb{op: store.Charge}, key, units)
+	return r.decide(context.WithoutCancel(ctx), verb{op: protocol.Charge}, key, units)
 }
 
 // Take decides a request without HTTP, as [Rule.Take] does. It takes a key for
@@ -105,17 +105,17 @@ func (g *Group) TryAcquire(ctx context.Context, keys ...Key) (GroupDecision, err
 
 // A verb is what a call without HTTP asks for.
 type verb struct {
-	op     store.Op
+	op     protocol.Op
 	permit bool // a limit in flight applies
 	waits  bool // even without Delay
 }
 
 var (
-	take       = verb{op: store.Take}
-	peek       = verb{op: store.Peek, permit: true}
-	wait       = verb{op: store.Take, waits: true}
-	acquire    = verb{op: store.Take, permit: true, waits: true}
-	tryAcquire = verb{op: store.Take, permit: true}
+	take       = verb{op: protocol.Take}
+	peek       = verb{op: protocol.Peek, permit: true}
+	wait       = verb{op: protocol.Take, waits: true}
+	acquire    = verb{op: protocol.Take, permit: true, waits: true}
+	tryAcquire = verb{op: protocol.Take, permit: true}
 )
 
 // decide is [Group.decide] for one rule, at the given cost.
@@ -167,18 +167,18 @@ func (g *Group) prepareCall(ctx context.Context, r *Rule, c *scope.Charge, v ver
 	}
 	m := &c.First
 	r.describe(m, &record, r.choose(ctx, key), cost)
-	c.Layer, m.Fresh, m.NeedsPermit = &r.limiter.charges, v.op == store.Peek, v.permit
+	c.Layer, m.Fresh, m.NeedsPermit = &r.limiter.charges, v.op == protocol.Peek, v.permit
 	// Nothing says when work without HTTP has ended. But a cost of 1 is hardly an estimate.
-	m.Provisional = v.op == store.Take && m.Cost > 1 && m.Policy.Billing != nil
-	if v.op == store.Charge && m.LookupFailed { // The fallback policy's windows may not be the ones that the caller pays for.
+	m.Provisional = v.op == protocol.Take && m.Cost > 1 && m.Policy.Billing != nil
+	if v.op == protocol.Charge && m.LookupFailed { // The fallback policy's windows may not be the ones that the caller pays for.
 		return inRule(r.name, fmt.Errorf("cannot charge %.100q, whose policy could not be looked up", key))
 	}
 	if v.waits {
 		m.Patience = r.patience(ctx, key, cmp.Or(r.delay, Forever), false)
-	} else if v.op == store.Take && g.delays {
+	} else if v.op == protocol.Take && g.delays {
 		m.Patience = r.patience(ctx, key, r.delay, false)
 	}
-	if v.op == store.Take && !v.permit && m.Policy.OnlyInFlight() {
+	if v.op == protocol.Take && !v.permit && m.Policy.OnlyInFlight() {
 		r.warn("Take and Wait hold no permit, so a limit in flight lets them all pass; use TryAcquire or Acquire", nil)
 	}
 	return nil
@@ -187,7 +187,7 @@ func (g *Group) prepareCall(ctx context.Context, r *Rule, c *scope.Charge, v ver
 // charge decides the charges, which are one for each rule, and reports them. It returns the
 // refusal with the longest wait, or nil. A charge without a layer belongs to a rule that is left
 // out. A shadow rule does not count a refused request, so its charge then loses its layer too.
-func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge) (longest *call.Member) {
+func (g *Group) charge(ctx context.Context, op protocol.Op, charges []scope.Charge) (longest *call.Member) {
 	returned := false
 	defer func() {
 		for i := 0; !returned && i < len(charges); i++ { // An observer has panicked.
@@ -195,7 +195,7 @@ func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge)
 		}
 	}()
 
-	var room [store.MaxMembers]*call.Member
+	var room [protocol.MaxMembers]*call.Member
 	enforced, last := room[:0], scope.From(ctx).LastFailure()
 	for i, r := range g.rules {
 		if charges[i].Layer != nil && !r.shadow {
@@ -211,16 +211,16 @@ func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge)
 
 	for i, r := range g.rules {
 		c := &charges[i]
-		if r.shadow && longest != nil && op != store.Peek {
+		if r.shadow && longest != nil && op != protocol.Peek {
 			c.Layer = nil
 		} else if r.shadow && c.Layer != nil {
 			_ = call.Do(ctx, g.limiter.stack, op, last, &c.First)
 		}
 		switch m := &c.First; {
 		case c.Layer == nil:
-		case op == store.Take && (longest == nil || m.Refused()):
+		case op == protocol.Take && (longest == nil || m.Refused()):
 			r.report(ctx, m, c, charges)
-		case op == store.Charge && !m.Refused():
+		case op == protocol.Charge && !m.Refused():
 			r.reportCall(ctx, EventCharge, m)
 		}
 	}
@@ -229,23 +229,23 @@ func (g *Group) charge(ctx context.Context, op store.Op, charges []scope.Charge)
 }
 
 // errorOf returns the error for a call that has ended with m. An outage is none, unless it loses a Charge.
-func (r *Rule) errorOf(ctx context.Context, op store.Op, m *call.Member) error {
+func (r *Rule) errorOf(ctx context.Context, op protocol.Op, m *call.Member) error {
 	switch {
 	case m.Reason == call.Canceled:
 		return inRule(r.name, call.Cancelled(ctx))
-	case op == store.Charge && m.Refused():
+	case op == protocol.Charge && m.Refused():
 		return inRule(r.name, m.Err())
 	}
 	return nil
 }
 
 // recordOf is storeKey for a call that has no request to take a route from.
-func (r *Rule) recordOf(key Key) (store.Key, error) {
+func (r *Rule) recordOf(key Key) (protocol.Key, error) {
 	switch {
 	case key == Key{}:
-		return store.Key{}, inRule(r.name, errors.New("the key is empty"))
+		return protocol.Key{}, inRule(r.name, errors.New("the key is empty"))
 	case r.perRoute:
-		return store.Key{}, inRule(r.name, errors.New("there is a quota per route; choose one with Route"))
+		return protocol.Key{}, inRule(r.name, errors.New("there is a quota per route; choose one with Route"))
 	}
 	return r.storeKey(key, r.route), nil
 }

@@ -12,8 +12,8 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/lookup"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // Tiers chooses a policy by the caller's tier. A caller who changes tier keeps
@@ -130,7 +130,9 @@ func (t Tiers) anchored(ctx context.Context, key Key, p *policy) (*policy, error
 	return &policy{Policy: *fromAnchor(p.Policy, anchor)}, nil
 }
 
-func isMonth(l store.Limit) bool { return l.Algorithm == store.Calendar && l.Window == store.Month }
+func isMonth(l protocol.Limit) bool {
+	return l.Algorithm == protocol.Calendar && l.Window == protocol.Month
+}
 
 func hasMonth(p *call.Policy) bool {
 	return p != nil && (slices.ContainsFunc(p.Limits, isMonth) || hasMonth(p.Trial))
@@ -249,7 +251,7 @@ func (c *chooser) find(ctx context.Context, key Key) (*policy, error) {
 	return p, err
 }
 
-func (k Key) sum() keyhash.Sum { return keyhash.Of(&store.Key{Kind: k.kind, ID: k.id}) }
+func (k Key) sum() keyhash.Sum { return keyhash.Of(&protocol.Key{Kind: k.kind, ID: k.id}) }
 
 // Forget makes the limiter's rules look up key's tier or policy again, as after an
 // upgrade. If that fails, the cached answer still serves. Other instances follow when their own entries expire.
@@ -282,7 +284,7 @@ func (r *Rule) choose(ctx context.Context, key Key) choice {
 }
 
 // chooseInScope looks a policy up once per request, however often the rule is mounted.
-func (r *Rule) chooseInScope(e *scope.Entry, key *store.Key) choice {
+func (r *Rule) chooseInScope(e *scope.Entry, key *protocol.Key) choice {
 	if c := e.Earlier(&r.limiter.charges, key); c != nil {
 		return choice{c.Member().Policy, c.Member().LookupFailed}
 	}

@@ -4,7 +4,7 @@ import (
 	"context"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const minFactor = 1.001
@@ -22,8 +22,8 @@ func (h *handler) boost(ctx context.Context, r request) (any, error) {
 	switch {
 	case body.Rule == "":
 		return nil, badRequest(`A boost needs a "rule".`)
-	case body.Factor < minFactor || body.Factor > store.MaxFactor:
-		return nil, badRequest(`"factor" must be from %v to %d.`, minFactor, store.MaxFactor)
+	case body.Factor < minFactor || body.Factor > protocol.MaxFactor:
+		return nil, badRequest(`"factor" must be from %v to %d.`, minFactor, protocol.MaxFactor)
 	case err != nil || duration == ratelimit.Forever:
 		return nil, badRequest(`A boost needs either a "duration", such as "24h", or an "until" in Unix seconds, and lasts from a second to ten years.`)
 	}

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -27,7 +28,7 @@ func (h *handler) grant(ctx context.Context, r request) (any, error) {
 	if g.oldTotal == nil {
 		return h.addToGrant(ctx, &g)
 	}
-	if int64(*g.oldTotal)+int64(g.units) > store.MaxCount {
+	if int64(*g.oldTotal)+int64(g.units) > protocol.MaxCount {
 		return nil, badRequest("The total granted cannot be over 10^15.")
 	}
 	return h.replaceGrant(ctx, &g, "grant", *g.oldTotal+g.units)
@@ -59,9 +60,9 @@ func (h *handler) readGrant(ctx context.Context, r request) (g grantChange, err 
 		return g, err
 	case body.Rule == "":
 		return g, badRequest(`A grant needs a "rule".`)
-	case body.Units < 1 || int64(body.Units) > store.MaxCount:
+	case body.Units < 1 || int64(body.Units) > protocol.MaxCount:
 		return g, badRequest(`"units" must be a whole number from 1 to 10^15.`)
-	case body.OldTotal != nil && (*body.OldTotal < 0 || int64(*body.OldTotal) > store.MaxCount):
+	case body.OldTotal != nil && (*body.OldTotal < 0 || int64(*body.OldTotal) > protocol.MaxCount):
 		return g, badRequest(`"old_total" must be a whole number from 0 to 10^15.`)
 	}
 	if body.Route == nil {

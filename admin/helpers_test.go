@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -179,11 +180,11 @@ func (s *sharedStore) Do(ctx context.Context, req store.Request) (store.Result, 
 	if s.refusing.Load() {
 		return store.Result{}, fmt.Errorf("%w: %w", errDown, store.ErrNotApplied)
 	}
-	if s.old.Load() && slices.Contains([]store.Op{store.Regrant, store.Boost, store.Pause}, req.Op) {
+	if s.old.Load() && slices.Contains([]protocol.Op{protocol.Regrant, protocol.Boost, protocol.Pause}, req.Op) {
 		return store.Result{}, errors.ErrUnsupported
 	}
 	result, err := s.Store.Do(ctx, req)
-	if req.Op != store.Peek && s.losing.Swap(false) {
+	if req.Op != protocol.Peek && s.losing.Swap(false) {
 		return store.Result{}, errDown
 	}
 	return result, err

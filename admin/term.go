@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A term is the part of a body that says how long a ban or a boost lasts. It has one of its fields.
@@ -23,7 +23,7 @@ func (t term) length() (time.Duration, error) {
 		return 0, badRequest(`Give either "duration" or "until", and not both.`)
 	}
 	now := time.Now()
-	if *t.Until <= now.Unix() || *t.Until > now.Add(store.MaxDuration).Unix() {
+	if *t.Until <= now.Unix() || *t.Until > now.Add(protocol.MaxDuration).Unix() {
 		return 0, badRequest(`"until" must be in Unix seconds, and within the next ten years.`)
 	}
 	return max(time.Unix(*t.Until, 0).Sub(now), time.Millisecond), nil
@@ -45,7 +45,7 @@ func parseBanDuration(text string) (time.Duration, error) {
 	if limit, limitErr := ratelimit.ParseLimit("1/" + text); err != nil && limitErr == nil && limit == ratelimit.Per(1, limit.Window()) {
 		duration, err = limit.Window(), nil
 	}
-	if err != nil || duration < time.Second || duration > store.MaxDuration {
+	if err != nil || duration < time.Second || duration > protocol.MaxDuration {
 		return 0, badRequest(`"duration" must be "forever", or from a second to ten years, such as "90m", "24h" or "7d".`)
 	}
 	return duration, nil

@@ -11,6 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/batch"
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -33,7 +34,7 @@ func (s *Store) send(ctx context.Context, b *batch.Batch) {
 	for conflicts := 1; errors.Is(err, ErrConflict); conflicts++ {
 		b.Contended()
 		for _, c := range b.Calls {
-			c.Result.Receipt = store.Receipt{} // or a caller who leaves now is refunded what was never written
+			c.Result.Receipt = protocol.Receipt{} // or a caller who leaves now is refunded what was never written
 			c.Uncommit()
 		}
 		if b.Now() > giveUp {

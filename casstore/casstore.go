@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/batch"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -88,7 +89,7 @@ func New(backend Backend, c Config) *Store {
 
 // Do implements [store.Store].
 func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error) {
-	if req.Op == store.TakeAll {
+	if req.Op == protocol.TakeAll {
 		return store.Result{}, fmt.Errorf("several records in one step: %w", errors.ErrUnsupported)
 	}
 	name := req.Key.String()

@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/casstore"
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
 )
@@ -74,14 +75,14 @@ const timeout = 100 * time.Millisecond
 
 func take(id string) store.Request {
 	return store.Request{
-		Op: store.Take, Key: store.Key{Rule: "api", ID: id}, Timeout: timeout, MaxWait: 10 * time.Second,
-		Cost: 1, Limits: []store.Limit{{Count: 10, Window: time.Hour}},
+		Op: protocol.Take, Key: store.Key{Rule: "api", ID: id}, Timeout: timeout, MaxWait: 10 * time.Second,
+		Cost: 1, Limits: []protocol.Limit{{Count: 10, Window: time.Hour}},
 	}
 }
 
 func used(t *testing.T, s *shelf) int64 {
 	req := take("a")
-	req.Op = store.Peek
+	req.Op = protocol.Peek
 	res, err := casstore.New(s, casstore.Config{}).Do(t.Context(), req)
 	require.NoError(t, err)
 	return res.Usage[0].Used

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/casstore"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -47,7 +48,7 @@ func TestCallerWhoLeavesDuringALostRaceIsNotRefunded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		record := new(oneRecord)
 		slow, quick := casstore.New(slowWriter{record, 10 * time.Millisecond}, casstore.Config{}), casstore.New(slowWriter{record, 0}, casstore.Config{})
-		req := store.Request{Op: store.Take, Key: store.Key{Rule: "r"}, Timeout: time.Second, Cost: 1, Limits: []store.Limit{{Count: 2, Window: time.Hour}}}
+		req := store.Request{Op: protocol.Take, Key: store.Key{Rule: "r"}, Timeout: time.Second, Cost: 1, Limits: []protocol.Limit{{Count: 2, Window: time.Hour}}}
 		passes := func() bool {
 			res, err := quick.Do(t.Context(), req)
 			require.NoError(t, err)

@@ -19,6 +19,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/faulttest"
 	"github.com/ratelimit/ratelimit/internal/formattest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
@@ -148,7 +149,7 @@ func TestContentionIsNoOutage(t *testing.T) {
 	rival := New([]string{addr})
 	a := faulttest.New(t, withHook(addr, func(command string) {
 		if command != "gets" { // the rival always writes first
-			_, _ = rival.Do(context.Background(), store.Request{Op: store.Probe, Key: faulttest.Key("alice"), Timeout: time.Minute})
+			_, _ = rival.Do(context.Background(), store.Request{Op: protocol.Probe, Key: faulttest.Key("alice"), Timeout: time.Minute})
 		}
 	}))
 	for range 4 {

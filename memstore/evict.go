@@ -4,19 +4,19 @@ import (
 	"math/rand/v2"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // sample is the number of entries that eviction chooses among.
 const sample = 16
 
 // heldUntil returns until when the caller is penalized, boosted, paused or out of quota, or zero.
-func heldUntil(res *store.Result, now int64) int64 {
+func heldUntil(res *protocol.Result, now int64) int64 {
 	hold := max(res.Standing.Ban, res.Standing.Demotion, res.Standing.Boost, res.Standing.Pause)
 	for i := range res.Usage {
 		if u := &res.Usage[i]; u.Used >= u.Capacity && !u.InFlight {
 			hold = max(hold, u.Reset)
-		} else if u.Wait != store.Forever {
+		} else if u.Wait != protocol.Forever {
 			hold = max(hold, u.Wait)
 		}
 	}

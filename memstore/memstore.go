@@ -15,6 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -80,20 +81,20 @@ func New(options ...Option) *Store {
 func (s *Store) Len() int { return int(s.keys.Load()) }
 
 // Node implements [store.Store].
-func (s *Store) Node(store.Key) string { return "memory" }
+func (s *Store) Node(protocol.Key) string { return "memory" }
 
 // InProcess implements [store.InProcess]. It vouches for the store itself, and not for a wrapper around it.
 func (s *Store) InProcess(given store.Store) bool { return given == store.Store(s) }
 
 // Do implements [store.Store].
-func (s *Store) Do(ctx context.Context, req store.Request) (res store.Result, err error) {
+func (s *Store) Do(ctx context.Context, req protocol.Request) (res protocol.Result, err error) {
 	if err := ctx.Err(); err != nil {
 		return res, err
 	}
 	if err := algo.Check(&req); err != nil {
 		return res, fmt.Errorf("memstore: %w", err)
 	}
-	if req.Op == store.TakeAll {
+	if req.Op == protocol.TakeAll {
 		return s.takeAll(req.Members), nil
 	}
 	sum := keyhash.Of(&req.Key)
@@ -138,7 +139,7 @@ func (s *Store) clock(sh *shard) algo.Clock {
 }
 
 // apply runs req in a locked shard, and returns the entry if it is new.
-func (s *Store) apply(index int, sum keyhash.Sum, clock algo.Clock, req *store.Request, res *store.Result) (added *entry) {
+func (s *Store) apply(index int, sum keyhash.Sum, clock algo.Clock, req *protocol.Request, res *protocol.Result) (added *entry) {
 	sh := &s.shards[index]
 	record, e := &sh.scratch, sh.find(sum)
 	if e != nil {
@@ -159,8 +160,8 @@ func (s *Store) apply(index int, sum keyhash.Sum, clock algo.Clock, req *store.R
 }
 
 // reportsQuota reports whether the result of op tells if the key is out of quota.
-func reportsQuota(op store.Op) bool {
-	return op != store.Peek && op != store.Probe && op != store.Renew && op != store.Release
+func reportsQuota(op protocol.Op) bool {
+	return op != protocol.Peek && op != protocol.Probe && op != protocol.Renew && op != protocol.Release
 }
 
 // load reads e, which may be nil. Its bytes are our own, so they load.

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
 )
@@ -25,8 +26,8 @@ func TestConformance(t *testing.T) {
 }
 
 func take(t *testing.T, s *Store, id string, count int64) bool {
-	res, err := s.Do(t.Context(), store.Request{
-		Op: store.Take, Key: store.Key{Rule: "r", ID: id}, Cost: 1, Limits: []store.Limit{{Count: count, Window: time.Minute}},
+	res, err := s.Do(t.Context(), protocol.Request{
+		Op: protocol.Take, Key: protocol.Key{Rule: "r", ID: id}, Cost: 1, Limits: []protocol.Limit{{Count: count, Window: time.Minute}},
 	})
 	assert.NoError(t, err)
 	return res.Allowed
@@ -46,7 +47,7 @@ func heap() int64 {
 }
 
 func ban(t *testing.T, s *Store, id string) {
-	_, err := s.Do(t.Context(), store.Request{Op: store.Ban, Key: store.Key{Rule: "r", ID: id}, Duration: time.Hour})
+	_, err := s.Do(t.Context(), protocol.Request{Op: protocol.Ban, Key: protocol.Key{Rule: "r", ID: id}, Duration: time.Hour})
 	require.NoError(t, err)
 }
 

@@ -5,14 +5,14 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // TakesAll implements [store.AllTaker].
 func (s *Store) TakesAll() bool { return true }
 
 // takeAll decides the members with all their shards locked.
-func (s *Store) takeAll(members []store.Request) (res store.Result) {
+func (s *Store) takeAll(members []protocol.Request) (res protocol.Result) {
 	sums, shards := make([]keyhash.Sum, len(members)), make([]int, len(members))
 	for i := range members {
 		sums[i] = keyhash.Of(&members[i].Key)

@@ -6,7 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/calendar"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The script takes each record's name once, as KEYS, and one argument of
@@ -20,7 +20,7 @@ import (
 
 const (
 	// opRefund is a step of its own, ahead of the rest of its request.
-	opRefund store.Op = 255
+	opRefund protocol.Op = 255
 
 	// noRecord is the id in a receipt that matches no record.
 	noRecord = 1 << 32
@@ -34,7 +34,7 @@ const (
 
 // A step is one change to one record.
 type step struct {
-	op     store.Op
+	op     protocol.Op
 	more   int // members of the same TakeAll that follow
 	times  int // how many equal Takes it stands for
 	key    int
@@ -67,7 +67,7 @@ func pack(parts, uniform []part, fresh uint32, now func() int64) []byte {
 			p.policy = distinct[j].policy
 			continue
 		}
-		if assumed == 0 && slices.ContainsFunc(p.Limits, func(l store.Limit) bool { return l.Algorithm == store.Calendar }) {
+		if assumed == 0 && slices.ContainsFunc(p.Limits, func(l protocol.Limit) bool { return l.Algorithm == protocol.Calendar }) {
 			assumed = now()
 		}
 		at := len(b)
@@ -96,7 +96,7 @@ func pack(parts, uniform []part, fresh uint32, now func() int64) []byte {
 func equalTakes(parts []part, members int) int {
 	for i := range parts {
 		p, first := &parts[i], &parts[i%members]
-		plain := p.Op == store.Take && p.Refund == 0 && p.Lease == 0
+		plain := p.Op == protocol.Take && p.Refund == 0 && p.Lease == 0
 		if !plain || p.more != first.more || p.key != first.key || p.policy != first.policy || p.Cost != first.Cost {
 			return max(i/members, 1)
 		}
@@ -115,21 +115,21 @@ func appendRefund(b []byte, p *part) []byte {
 func appendRequest(b []byte, p *part, times int) []byte {
 	s := step{op: p.Op, more: p.more, times: times, key: p.key, policy: p.policy, amount: p.Cost}
 	switch {
-	case p.Op == store.Take:
+	case p.Op == protocol.Take:
 		s.extra = int64(p.Lease)
-	case p.Op == store.Charge && p.Cost == 0 && p.Refund > 0:
+	case p.Op == protocol.Charge && p.Cost == 0 && p.Refund > 0:
 		return b
-	case p.Op == store.Charge && p.Cost == 0:
-		s.op = store.Peek
-	case p.Op == store.Ban || p.Op == store.Pause:
+	case p.Op == protocol.Charge && p.Cost == 0:
+		s.op = protocol.Peek
+	case p.Op == protocol.Ban || p.Op == protocol.Pause:
 		s.amount = algo.Millis(p.Duration)
-	case p.Op == store.Boost:
+	case p.Op == protocol.Boost:
 		s.amount, s.extra = algo.Millis(p.Duration), 3
 		return appendInt(s.append(b), 3, algo.Thousandths(p.Factor))
-	case p.Op == store.Regrant:
+	case p.Op == protocol.Regrant:
 		s.extra = 7
 		return appendInt(s.append(b), 7, p.Granted)
-	case p.Op == store.Renew || p.Op == store.Release:
+	case p.Op == protocol.Renew || p.Op == protocol.Release:
 		s.extra = int64(leaseSize * len(p.Leases))
 		b = s.append(b)
 		for _, id := range p.Leases {
@@ -140,23 +140,23 @@ func appendRequest(b []byte, p *part, times int) []byte {
 	return s.append(b)
 }
 
-func appendLimits(b []byte, limits []store.Limit, now int64) []byte {
+func appendLimits(b []byte, limits []protocol.Limit, now int64) []byte {
 	for i := range limits {
 		l := &limits[i]
 		size, capacity := l.Window.Milliseconds(), algo.Capacity(l)
-		if l.Algorithm == store.InFlight { // whose window has no size, and whose capacity is its count
+		if l.Algorithm == protocol.InFlight { // whose window has no size, and whose capacity is its count
 			size, capacity = 0, size
 		}
 		b = appendInt(append(b, byte(l.Algorithm)), 5, size)
 		b = appendInt(appendInt(b, 7, l.Count), 7, capacity)
-		if l.Algorithm == store.Calendar {
+		if l.Algorithm == protocol.Calendar {
 			b = appendPeriods(b, l, now)
 		}
 	}
 	return b
 }
 
-func appendPenalties(b []byte, req *store.Request) []byte {
+func appendPenalties(b []byte, req *protocol.Request) []byte {
 	b = appendInt(append(b, byte(len(req.Penalties))), 6, req.Period.Milliseconds())
 	for _, p := range req.Penalties {
 		b = appendInt(b, 4, min(int64(p.Strikes), 1<<32-1))
@@ -166,7 +166,7 @@ func appendPenalties(b []byte, req *store.Request) []byte {
 }
 
 // appendPeriods appends the end of the period that holds now, and of one on either side.
-func appendPeriods(b []byte, l *store.Limit, now int64) []byte {
+func appendPeriods(b []byte, l *protocol.Limit, now int64) []byte {
 	start, end := calendar.Period(l, now)
 	_, after := calendar.Period(l, end)
 	for _, v := range [...]int64{algo.ShapeOf(l).Start, start, end, after} {

@@ -13,18 +13,18 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/formattest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 func oneOf[T any](rng *rand.Rand, from ...T) T { return from[rng.IntN(len(from))] }
 
-func randomLimits(rng *rand.Rand) (limits []store.Limit) {
-	for _, l := range []store.Limit{
-		{Window: time.Second}, {Window: time.Minute}, {Algorithm: store.Fixed, Window: 3 * time.Second},
-		{Algorithm: store.Aligned, Window: 2 * time.Second}, {Algorithm: store.Bucket, Window: time.Second, Burst: 20},
-		{Algorithm: store.Calendar, Window: store.Day, Start: store.Start{Zone: oneOf(rng, "", "Etc/UTC", "Asia/Kolkata", "Asia/Calcutta")}},
-		{Algorithm: store.Calendar, Window: store.Month}, {Algorithm: store.InFlight, Window: 2 * time.Second},
+func randomLimits(rng *rand.Rand) (limits []protocol.Limit) {
+	for _, l := range []protocol.Limit{
+		{Window: time.Second}, {Window: time.Minute}, {Algorithm: protocol.Fixed, Window: 3 * time.Second},
+		{Algorithm: protocol.Aligned, Window: 2 * time.Second}, {Algorithm: protocol.Bucket, Window: time.Second, Burst: 20},
+		{Algorithm: protocol.Calendar, Window: protocol.Day, Start: protocol.Start{Zone: oneOf(rng, "", "Etc/UTC", "Asia/Kolkata", "Asia/Calcutta")}},
+		{Algorithm: protocol.Calendar, Window: protocol.Month}, {Algorithm: protocol.InFlight, Window: 2 * time.Second},
 	} {
 		if l.Count = oneOf[int64](rng, 3, 40, 300, 20_000); rng.IntN(3) == 0 {
 			limits = append(limits, l)
@@ -46,7 +46,7 @@ func partsOf(record []byte) [][]byte {
 	parts := [][]byte{record[:size]}
 	for record = record[size:]; len(record) > 0; record = record[size:] {
 		size = window + int(binary.LittleEndian.Uint16(record[40:]))
-		if store.Algorithm(record[0]) == store.InFlight {
+		if protocol.Algorithm(record[0]) == protocol.InFlight {
 			size = window + permit*int(binary.LittleEndian.Uint16(record[6:]))
 		}
 		parts = append(parts, record[:size])
@@ -65,38 +65,38 @@ func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
 	st, client := openAt(t, addr, func() time.Time { return now }), connect(t, redis.Options{Addr: addr})
 	for seed := range seeds {
 		rng := rand.New(rand.NewPCG(seed, 9))
-		key, limits := store.Key{Rule: "bytes", ID: strconv.FormatUint(seed, 10)}, randomLimits(rng)
+		key, limits := protocol.Key{Rule: "bytes", ID: strconv.FormatUint(seed, 10)}, randomLimits(rng)
 		simple := seed%2 == 1 && seed < 24 // mostly for the short cut
 		if simple {
-			limits = []store.Limit{{Count: oneOf[int64](rng, 3, 40, 300, 20_000), Window: time.Second}}
+			limits = []protocol.Limit{{Count: oneOf[int64](rng, 3, 40, 300, 20_000), Window: time.Second}}
 		}
-		var receipt store.Receipt
+		var receipt protocol.Receipt
 		for i := range uint64(300) {
 			if now = now.Add(time.Duration(oneOf(rng, 0, 1, 3, 30, 200, -40*int(1-seed%2))) * time.Millisecond); !simple && rng.IntN(40) == 0 {
 				limits = randomLimits(rng)
 			}
-			req := store.Request{
-				Op:  oneOf(rng, store.Take, store.Take, store.Take, store.Take, store.Take, store.Take, store.Take, store.Charge, store.Renew, store.Release),
+			req := protocol.Request{
+				Op:  oneOf(rng, protocol.Take, protocol.Take, protocol.Take, protocol.Take, protocol.Take, protocol.Take, protocol.Take, protocol.Charge, protocol.Renew, protocol.Release),
 				Key: key, Timeout: time.Minute, Limits: limits, Cost: oneOf[int64](rng, 1, 1, 1, 2, 200), Duration: time.Second, Period: time.Second,
-				Penalties: []store.Penalty{{Strikes: 2, Duration: time.Second, Share: 0.5}, {Strikes: 3, Duration: time.Second}},
+				Penalties: []protocol.Penalty{{Strikes: 2, Duration: time.Second, Share: 0.5}, {Strikes: 3, Duration: time.Second}},
 			}
 			if simple && i < 280 {
-				req.Op, req.Penalties = min(req.Op, store.Charge), nil
+				req.Op, req.Penalties = min(req.Op, protocol.Charge), nil
 			}
 			switch j := algo.InFlightAmong(limits); {
-			case req.Op >= store.Renew && j >= 0:
+			case req.Op >= protocol.Renew && j >= 0:
 				req.Limits, req.Cost, req.Leases = limits[j:j+1], 0, slices.Compact([]uint64{i/2 + 1000, i + 998})
-			case req.Op >= store.Renew:
-				req.Op = oneOf(rng, store.Peek, store.Ban, store.Unban, store.Grant, store.Probe)
-			case req.Op == store.Charge && receipt.Cost > 0:
-				req.Cost, req.Refund, req.Receipt, receipt = 0, 1, receipt, store.Receipt{}
-			case req.Op == store.Take && j >= 0:
+			case req.Op >= protocol.Renew:
+				req.Op = oneOf(rng, protocol.Peek, protocol.Ban, protocol.Unban, protocol.Grant, protocol.Probe)
+			case req.Op == protocol.Charge && receipt.Cost > 0:
+				req.Cost, req.Refund, req.Receipt, receipt = 0, 1, receipt, protocol.Receipt{}
+			case req.Op == protocol.Take && j >= 0:
 				req.Lease = i + 1000
 			}
 
 			if !simple && rng.IntN(12) == 0 {
-				req = store.Request{
-					Op: oneOf(rng, store.Boost, store.Pause, store.Regrant, store.Grant, store.Claim, store.Unclaim), Key: key, Timeout: time.Minute, Limits: limits,
+				req = protocol.Request{
+					Op: oneOf(rng, protocol.Boost, protocol.Pause, protocol.Regrant, protocol.Grant, protocol.Claim, protocol.Unclaim), Key: key, Timeout: time.Minute, Limits: limits,
 					Duration: oneOf(rng, 0, 50*time.Millisecond, 700*time.Millisecond), Factor: oneOf(rng, 1.001, 2.5, 1000),
 					Cost: oneOf[int64](rng, 0, 1, 2), Granted: oneOf[int64](rng, 0, 1, 2),
 				}
@@ -114,7 +114,7 @@ func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
 			var inGo, inLua algo.Record
 			clock := algo.Clock{Now: now.UnixMilli(), Wall: now.UnixMilli()}
 			require.NoError(t, inGo.Load(before, clock, 0))
-			inGo.Apply(&req, new(store.Result))
+			inGo.Apply(&req, new(protocol.Result))
 			require.NoError(t, inGo.Load(inGo.Append(nil), clock, 0))
 			require.NoError(t, inLua.Load(after, clock, 0))
 			if len(before) > 0 && len(after) > 0 { // or else the id is new, and random

@@ -11,7 +11,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/internal/batch"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A command is one script call. go-redis would send it again after a lost
@@ -19,7 +19,7 @@ import (
 type command struct {
 	*redis.Cmd
 	payload
-	windows [store.MaxMembers]int64 // the further arguments of a uniform call
+	windows [protocol.MaxMembers]int64 // the further arguments of a uniform call
 }
 
 func (*command) NoRetry() bool    { return true }
@@ -71,7 +71,7 @@ func isGroup(c *batch.Call) bool { return c.Request.Members != nil }
 
 // A part is what a call asks of one record: the whole call, or a member of a TakeAll.
 type part struct {
-	*store.Request
+	*protocol.Request
 	key    int // among the command's
 	more   int // members that follow
 	policy span
@@ -106,8 +106,8 @@ func (p *payload) MarshalBinary() ([]byte, error) {
 }
 
 // disarm makes req change nothing.
-func disarm(req *store.Request) {
-	req.Op, req.Refund = store.Peek, 0
+func disarm(req *protocol.Request) {
+	req.Op, req.Refund = protocol.Peek, 0
 	for i := range req.Members {
 		disarm(&req.Members[i])
 	}

@@ -10,6 +10,7 @@ import (
 	"github.com/redis/go-redis/v9"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
@@ -27,7 +28,7 @@ type timed struct {
 	set func()
 }
 
-func (s timed) Do(ctx context.Context, req store.Request) (store.Result, error) {
+func (s timed) Do(ctx context.Context, req protocol.Request) (protocol.Result, error) {
 	s.set()
 	return s.Store.Do(ctx, req)
 }

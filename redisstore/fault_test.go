@@ -20,6 +20,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -37,7 +38,7 @@ func TestFaults(t *testing.T) {
 func TestALostReplyIsChargedOnce(t *testing.T) {
 	server, direct := start(t)
 	proxy, check := testserver.NewProxy(t, server.Addr), faulttest.New(t, New(direct))
-	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"only": proxy.Addr}, HeartbeatFrequency: store.MaxDuration})
+	ring := redis.NewRing(&redis.RingOptions{Addrs: map[string]string{"only": proxy.Addr}, HeartbeatFrequency: protocol.MaxDuration})
 	cluster := redis.NewClusterClient(&redis.ClusterOptions{ClusterSlots: func(context.Context) ([]redis.ClusterSlot, error) {
 		return []redis.ClusterSlot{{Start: 0, End: 16383, Nodes: []redis.ClusterNode{{Addr: proxy.Addr}}}}, nil
 	}})
@@ -60,7 +61,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 		}
 
 		// The same for a batch, which on a sharded client is a pipeline.
-		batch := []store.Request{take(name+"x", 3, time.Hour), take(name+"y", 3, time.Hour)}
+		batch := []protocol.Request{take(name+"x", 3, time.Hour), take(name+"y", 3, time.Hour)}
 		inOneBatch(t, s, batch...)
 		proxy.LoseNextReply(testserver.HangUp)
 		_, errs := inOneBatch(t, s, batch...)

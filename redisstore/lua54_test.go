@@ -19,6 +19,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 	"github.com/ratelimit/ratelimit/store/storetest"
@@ -140,8 +141,8 @@ func TestNumbersInRepliesOnLua54(t *testing.T) {
 
 	t.Run("the time of a distant clock", func(t *testing.T) {
 		now := time.Now().AddDate(1, 0, 0)
-		req := take("alice", 1, store.Day)
-		req.Limits[0].Algorithm = store.Calendar
+		req := take("alice", 1, protocol.Day)
+		req.Limits[0].Algorithm = protocol.Calendar
 		assert.True(t, do(t, openAt(t, addr, func() time.Time { return now }), req).Allowed)
 	})
 

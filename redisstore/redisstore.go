@@ -18,7 +18,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/internal/batch"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // maxBatch bounds the time for which one call blocks Redis.
@@ -81,11 +81,11 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 }
 
 // Do implements [store.Store].
-func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error) {
-	if req.Op != store.TakeAll {
+func (s *Store) Do(ctx context.Context, req protocol.Request) (protocol.Result, error) {
+	if req.Op != protocol.TakeAll {
 		req.Members = nil
 	} else if !s.TakesAll() {
-		return store.Result{}, fmt.Errorf("redisstore: several keys that may live apart: %w", errors.ErrUnsupported)
+		return protocol.Result{}, fmt.Errorf("redisstore: several keys that may live apart: %w", errors.ErrUnsupported)
 	}
 	name := s.name(req.Key)
 	queue := s.queue(s.topology.node(name))
@@ -106,13 +106,13 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 // TakesAll implements [store.AllTaker]. It is true for a plain or Sentinel client of one server.
 func (s *Store) TakesAll() bool { return !s.oneKey.Load() }
 
-func (s *Store) name(key store.Key) string { return s.prefix + key.String() }
+func (s *Store) name(key protocol.Key) string { return s.prefix + key.String() }
 
 // serverTime guesses the server's Unix milliseconds. To be within a day is enough.
 func (s *Store) serverTime() int64 { return time.Now().UnixMilli() + s.clockAhead.Load() }
 
 // Node implements [store.Store].
-func (s *Store) Node(key store.Key) string {
+func (s *Store) Node(key protocol.Key) string {
 	if addr, ok := s.topology.(oneNode); ok {
 		return string(addr)
 	}
@@ -128,4 +128,4 @@ func (s *Store) queue(node string) *batch.Queue {
 }
 
 // refund has nobody to tell of an error, after which the charge stands.
-func (s *Store) refund(req store.Request) { _, _ = s.Do(context.Background(), req) }
+func (s *Store) refund(req protocol.Request) { _, _ = s.Do(context.Background(), req) }

@@ -20,6 +20,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/batch"
 	"github.com/ratelimit/ratelimit/internal/faulttest"
 	"github.com/ratelimit/ratelimit/internal/formattest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -29,11 +30,11 @@ func start(t *testing.T) (*testserver.Process, *redis.Client) {
 	return server, connect(t, redis.Options{Addr: server.Addr})
 }
 
-func take(account string, count int64, window time.Duration) store.Request {
-	return store.Request{Op: store.Take, Key: faulttest.Key(account), Timeout: time.Minute, Cost: 1, Limits: []store.Limit{{Count: count, Window: window}}}
+func take(account string, count int64, window time.Duration) protocol.Request {
+	return protocol.Request{Op: protocol.Take, Key: faulttest.Key(account), Timeout: time.Minute, Cost: 1, Limits: []protocol.Limit{{Count: count, Window: window}}}
 }
 
-func do(t *testing.T, s store.Store, req store.Request) store.Result {
+func do(t *testing.T, s store.Store, req protocol.Request) protocol.Result {
 	t.Helper()
 	res, err := s.Do(t.Context(), req)
 	require.NoError(t, err)
@@ -59,10 +60,10 @@ func TestKeySizes(t *testing.T) {
 		window                  time.Duration
 	}{
 		{10, 1, 10, 250, time.Minute},
-		{10, 1, 10, 250, store.MaxDuration},
+		{10, 1, 10, 250, protocol.MaxDuration},
 		{100, 1, 100, 1100, 24 * time.Hour},
 		{1_000_000, 1000, 1000, 4096, time.Hour},
-		{store.MaxCount, store.MaxCount / 1000, 1000, 4096, store.MaxDuration},
+		{protocol.MaxCount, protocol.MaxCount / 1000, 1000, 4096, protocol.MaxDuration},
 	} {
 		req := take(now.String(), c.count, c.window)
 		req.Cost, req.Key.Rule = c.cost, strings.Repeat("r", 48)
@@ -79,7 +80,7 @@ func TestKeySizes(t *testing.T) {
 func TestEveryKeyExpiresWithItsContents(t *testing.T) {
 	_, client := start(t)
 	s := New(client, Prefix("app:"))
-	expires := func(req store.Request, want time.Duration) {
+	expires := func(req protocol.Request, want time.Duration) {
 		t.Helper()
 		res := do(t, s, req)
 		ttl := client.PTTL(t.Context(), "app:"+req.Key.String()).Val()
@@ -97,28 +98,28 @@ func TestEveryKeyExpiresWithItsContents(t *testing.T) {
 	assert.False(t, do(t, s, req).Allowed)
 	assert.InDelta(t, 55, client.PTTL(t.Context(), "app:"+req.Key.String()).Val().Seconds(), 5, "after a refusal")
 
-	req.Op, req.Duration = store.Ban, time.Hour
+	req.Op, req.Duration = protocol.Ban, time.Hour
 	expires(req, time.Hour)
-	req.Duration = store.Forever
+	req.Duration = protocol.Forever
 	do(t, s, req)
 	assert.EqualValues(t, -1, client.PTTL(t.Context(), "app:"+req.Key.String()).Val())
-	req.Op = store.Unban
+	req.Op = protocol.Unban
 	do(t, s, req)
 	assert.InDelta(t, 55, client.PTTL(t.Context(), "app:"+req.Key.String()).Val().Seconds(), 5, "after an unban")
-	req.Op = store.Reset
+	req.Op = protocol.Reset
 	do(t, s, req)
 	assert.Zero(t, client.Exists(t.Context(), "app:"+req.Key.String()).Val())
 }
 
 // inOneBatch makes the requests share one batch, once the store knows whether they may share a call.
-func inOneBatch(t *testing.T, s *Store, requests ...store.Request) (results []store.Result, errs []error) {
+func inOneBatch(t *testing.T, s *Store, requests ...protocol.Request) (results []protocol.Result, errs []error) {
 	if !s.unsharded.Load() && !s.oneKey.Load() {
 		s.checkShards()
 	}
 	return sendTogether(t, s, requests...)
 }
 
-func sendTogether(t *testing.T, s *Store, requests ...store.Request) (results []store.Result, errs []error) {
+func sendTogether(t *testing.T, s *Store, requests ...protocol.Request) (results []protocol.Result, errs []error) {
 	calls := make([]*batch.Call, len(requests))
 	for i, req := range requests {
 		calls[i] = &batch.Call{Request: req, Name: "rl:" + req.Key.String()}
@@ -143,7 +144,7 @@ func TestABadRecordFailsNoNeighbour(t *testing.T) {
 	require.NoError(t, client.LPush(ctx, "rl:"+faulttest.Name("list"), "x").Err())
 	require.NoError(t, client.Set(ctx, "rl:"+faulttest.Name("garbage"), "x", 0).Err())
 	require.NoError(t, client.Set(ctx, "rl:"+faulttest.Name("newer"), "\xa7R\x09", 0).Err())
-	var requests []store.Request
+	var requests []protocol.Request
 	for _, account := range []string{"good", "list", "garbage", "newer"} {
 		requests = append(requests, take(account, 1, time.Hour))
 	}
@@ -164,8 +165,8 @@ func TestABatchAnswersAsSingleCallsDo(t *testing.T) {
 	s := openAt(t, server.Addr, func() time.Time { return now }).(timed)
 	for range 150 {
 		now = now.Add(time.Duration(rng.IntN(150)) * time.Millisecond)
-		var requests []store.Request
-		var want []store.Result
+		var requests []protocol.Request
+		var want []protocol.Result
 		for range 1 + rng.IntN(20) {
 			account := rng.IntN(6)
 			req := take(strconv.Itoa(account), []int64{10, 40, 300}[account%3], time.Second)
@@ -198,8 +199,8 @@ func TestLeastPrivilege(t *testing.T) {
 	server, admin := start(t)
 	require.NoError(t, admin.ACLSetUser(t.Context(), "limiter", strings.Fields("on >secret ~rl:* +evalsha +eval +time +mget +set +del")...).Err())
 	s, req := New(connect(t, redis.Options{Addr: server.Addr, Username: "limiter", Password: "secret"})), take("a", 1, time.Hour)
-	req.Duration = store.Forever
-	for req.Op = store.Take; req.Op <= store.Probe; req.Op++ {
+	req.Duration = protocol.Forever
+	for req.Op = protocol.Take; req.Op <= protocol.Probe; req.Op++ {
 		do(t, s, req)
 	}
 }
@@ -242,8 +243,8 @@ func TestUniformBatchesAnswerAsSingleCallsDo(t *testing.T) {
 	server, _ := start(t)
 	now, rng := time.Now(), rand.New(rand.NewPCG(6, 6))
 	s := openAt(t, server.Addr, func() time.Time { return now }).(timed)
-	request := func(rule string, account, members int) store.Request {
-		all := store.Request{Op: store.TakeAll, Timeout: time.Minute}
+	request := func(rule string, account, members int) protocol.Request {
+		all := protocol.Request{Op: protocol.TakeAll, Timeout: time.Minute}
 		for i := range max(members, 1) {
 			member := take(fmt.Sprint(account, "/", i), int64(20-4*i), time.Duration(1+i)*time.Second)
 			member.Key.Rule, member.Cost = rule, int64(1+i%2)
@@ -260,7 +261,7 @@ func TestUniformBatchesAnswerAsSingleCallsDo(t *testing.T) {
 		if rng.IntN(4) == 0 { // Equal groups share their steps.
 			accounts = append(accounts, accounts[0], accounts[0])
 		}
-		var requests []store.Request
+		var requests []protocol.Request
 		for _, account := range accounts {
 			requests = append(requests, request("batched", account, members))
 		}

@@ -11,7 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/batch"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The reply is each record as the script found it, and an ending with the time
@@ -79,7 +79,7 @@ func (p *payload) readReply(reply any) error {
 	for _, c := range p.calls {
 		own := parts[:parts[0].more+1]
 		parts = parts[len(own):]
-		if c.Err = r.apply(c, own); c.Err == nil && c.Result.Allowed && own[0].Op == store.Take {
+		if c.Err = r.apply(c, own); c.Err == nil && c.Result.Allowed && own[0].Op == protocol.Take {
 			admitted++
 		}
 	}
@@ -96,9 +96,9 @@ func readHead(head string, c *batch.Call) {
 		algo.Admitted([]byte(head), &c.Request, &c.Result)
 		return
 	}
-	members := make([]store.Result, 1)
+	members := make([]protocol.Result, 1)
 	algo.Admitted([]byte(head), &c.Request.Members[0], &members[0])
-	c.Result = store.Result{Now: members[0].Now, Allowed: true, Members: members}
+	c.Result = protocol.Result{Now: members[0].Now, Allowed: true, Members: members}
 }
 
 func (r *replay) load(found []any, clock algo.Clock, fresh uint32) {
@@ -115,7 +115,7 @@ func (r *replay) load(found []any, clock algo.Clock, fresh uint32) {
 
 // apply sets the result of c, which consists of parts.
 func (r *replay) apply(c *batch.Call, parts []part) error {
-	records := make([]*algo.Record, 0, store.MaxMembers)
+	records := make([]*algo.Record, 0, protocol.MaxMembers)
 	for i := range parts {
 		if err := r.errs[parts[i].key]; err != nil {
 			return err
@@ -125,7 +125,7 @@ func (r *replay) apply(c *batch.Call, parts []part) error {
 	switch {
 	case !isGroup(c):
 		records[0].Apply(&c.Request, &c.Result)
-	case c.Request.Op == store.TakeAll: // and has not been disarmed
+	case c.Request.Op == protocol.TakeAll: // and has not been disarmed
 		algo.TakeAll(records, c.Request.Members, &c.Result)
 	}
 	return nil

@@ -9,7 +9,7 @@ import (
 	"github.com/redis/go-redis/v9"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 var (
@@ -27,18 +27,18 @@ var (
 // Lua has no constants, and each variable that a function uses adds to the cost of defining it.
 var (
 	numbers = map[string]int64{
-		"TAKE": int64(store.Take), "PEEK": int64(store.Peek), "CHARGE": int64(store.Charge), "BAN": int64(store.Ban),
-		"UNBAN": int64(store.Unban), "RESET": int64(store.Reset), "PROBE": int64(store.Probe), "GRANT": int64(store.Grant),
-		"RENEW": int64(store.Renew), "RELEASE": int64(store.Release), "REFUND": int64(opRefund),
-		"REGRANT": int64(store.Regrant), "BOOST": int64(store.Boost), "PAUSE": int64(store.Pause),
-		"CLAIM": int64(store.Claim), "UNCLAIM": int64(store.Unclaim), "CLAIM_LIFE": store.ClaimLife.Milliseconds(),
+		"TAKE": int64(protocol.Take), "PEEK": int64(protocol.Peek), "CHARGE": int64(protocol.Charge), "BAN": int64(protocol.Ban),
+		"UNBAN": int64(protocol.Unban), "RESET": int64(protocol.Reset), "PROBE": int64(protocol.Probe), "GRANT": int64(protocol.Grant),
+		"RENEW": int64(protocol.Renew), "RELEASE": int64(protocol.Release), "REFUND": int64(opRefund),
+		"REGRANT": int64(protocol.Regrant), "BOOST": int64(protocol.Boost), "PAUSE": int64(protocol.Pause),
+		"CLAIM": int64(protocol.Claim), "UNCLAIM": int64(protocol.Unclaim), "CLAIM_LIFE": protocol.ClaimLife.Milliseconds(),
 
-		"SLIDING": int64(store.Sliding), "ALIGNED": int64(store.Aligned), "BUCKET": int64(store.Bucket),
-		"CALENDAR": int64(store.Calendar), "IN_FLIGHT": int64(store.InFlight),
+		"SLIDING": int64(protocol.Sliding), "ALIGNED": int64(protocol.Aligned), "BUCKET": int64(protocol.Bucket),
+		"CALENDAR": int64(protocol.Calendar), "IN_FLIGHT": int64(protocol.InFlight),
 
-		"MAX_WINDOWS": store.MaxWindows, "MAX_COUNT": store.MaxCount, "MAX_PLACES": store.MaxPlaces, "MAX_UINT32": 1<<32 - 1,
+		"MAX_WINDOWS": protocol.MaxWindows, "MAX_COUNT": protocol.MaxCount, "MAX_PERMITS": protocol.MaxPermits, "MAX_UINT32": 1<<32 - 1,
 		"NEVER": algo.Never, "LONGEST": algo.Longest, "LATEST": algo.Latest, "MAX_USED": algo.MaxUsed,
-		"UNBOOSTED": algo.Unboosted, "MAX_BOOST": store.MaxFactor * algo.Unboosted, "MAX_BUCKET": store.MaxBucket,
+		"UNBOOSTED": algo.Unboosted, "MAX_BOOST": protocol.MaxFactor * algo.Unboosted, "MAX_BUCKET": protocol.MaxBucket,
 		"CELLS": algo.Cells, "WHOLE": algo.Whole, "PROBE_LIFE": algo.ProbeLife, "MAX_CLOCK_GAP": maxClockGap,
 
 		// The bytes A7 52, alone and with a version, as one number.

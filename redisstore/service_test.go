@@ -12,8 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 // shardingProxy has the server refuse each script call with several keys, in a proxy's words.
@@ -82,7 +82,7 @@ func TestACallToAFrozenServerKeepsItsConnection(t *testing.T) {
 // warm makes enough calls for the next to go inline.
 func warm(t *testing.T, s *Store) {
 	for range 40 {
-		_, err := s.Do(t.Context(), store.Request{Op: store.Peek, Key: faulttest.Key("warm"), Timeout: 10 * time.Second})
+		_, err := s.Do(t.Context(), protocol.Request{Op: protocol.Peek, Key: faulttest.Key("warm"), Timeout: 10 * time.Second})
 		require.NoError(t, err)
 	}
 }
@@ -94,7 +94,7 @@ func TestAnInlineCallEndsOnTimeWithTheDefaultOptions(t *testing.T) {
 	warm(t, s)
 	server.Freeze()
 	defer server.Thaw()
-	_, err := s.Do(t.Context(), store.Request{Op: store.Peek, Key: faulttest.Key("alice"), Timeout: 100 * time.Millisecond})
+	_, err := s.Do(t.Context(), protocol.Request{Op: protocol.Peek, Key: faulttest.Key("alice"), Timeout: 100 * time.Millisecond})
 	require.Error(t, err, "and not an hour later")
 	assert.NotNil(t, s.inline.latest.Load(), "calls went inline")
 	assert.False(t, client.Options().ContextTimeoutEnabled, "the application's client is as it was")

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -39,16 +40,16 @@ func behindProxy(t *testing.T, refusal string) *redis.Client {
 	return connect(t, redis.Options{Addr: addr})
 }
 
-func takesOfMany() (requests []store.Request) {
+func takesOfMany() (requests []protocol.Request) {
 	for i := range 20 {
 		requests = append(requests, take(strconv.Itoa(i), 9, time.Hour))
 	}
 	return requests
 }
 
-func groupOfTwo() store.Request {
+func groupOfTwo() protocol.Request {
 	members := takesOfMany()[:2]
-	return store.Request{Op: store.TakeAll, Key: members[0].Key, Timeout: time.Minute, Members: members}
+	return protocol.Request{Op: protocol.TakeAll, Key: members[0].Key, Timeout: time.Minute, Members: members}
 }
 
 func TestAShardingProxyIsFound(t *testing.T) {
@@ -60,7 +61,7 @@ func TestAShardingProxyIsFound(t *testing.T) {
 				_, errs := sendTogether(t, s, takesOfMany()...)
 				for i, req := range takesOfMany() {
 					require.NoError(t, errs[i])
-					req.Op = store.Peek
+					req.Op = protocol.Peek
 					require.Equal(t, round+1, do(t, s, req).Usage[0].Used)
 				}
 				eventually(t, "the proxy is found", func() bool { return !s.TakesAll() })

@@ -2,7 +2,7 @@ package redisstore
 
 import (
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A script call is uniform if its requests are Takes, or groups of Takes, that
@@ -24,8 +24,8 @@ func uniformRequest(parts []part) []part {
 	return request
 }
 
-func takesOneSlidingLimit(req *store.Request) bool {
-	return req.Op == store.Take && req.Refund == 0 && len(req.Limits) == 1 && req.Limits[0].Algorithm == store.Sliding
+func takesOneSlidingLimit(req *protocol.Request) bool {
+	return req.Op == protocol.Take && req.Refund == 0 && len(req.Limits) == 1 && req.Limits[0].Algorithm == protocol.Sliding
 }
 
 // appendUniform appends the figures of a uniform request. If a caller has left since the

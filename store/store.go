@@ -1,41 +1,28 @@
-// Package store is the contract between a rate limiter and the place where its
-// usage is kept. Applications do not need it: they pick one of memstore,
-// redisstore, memcachestore and sqlstore. It is for people who write or wrap a
-// store. Package casstore does most of their work, and storetest checks it.
+// Package store has the type of a limiter's store, and the errors that a store reports.
 //
-// # How the contract grows
+// Applications pick one of memstore, redisstore, memcachestore and sqlstore. To keep
+// usage anywhere else, implement casstore.Backend. To trace or measure a store, wrap it:
 //
-// [Store] never gains a method. Later releases may add operations, algorithms
-// and fields, so build structs with field names. A store that ignores a new
-// field stays correct. It answers a new operation or algorithm with
-// [errors.ErrUnsupported], and then only the feature that needs it fails.
+//	type traced struct{ store.Store }
+//
+//	func (t traced) Do(ctx context.Context, req store.Request) (store.Result, error) {
+//		ctx, span := tracer.Start(ctx, req.Key.Rule+" "+req.Op.String())
+//		defer span.End()
+//		return t.Store.Do(ctx, req)
+//	}
 package store
 
 import (
 	"context"
-	"crypto/sha256"
-	"encoding/base64"
-	"encoding/binary"
 	"errors"
+
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// A Store keeps one record per [Key]. It is safe for concurrent use.
+// A Store keeps one record for each [Key]. It is safe for concurrent use. Only this
+// module implements one. A wrapper passes each request on, and returns the result as it is.
 type Store interface {
-	// Do applies req to the record of req.Key in one atomic step.
-	//
-	//   - A refusal is a result, never an error.
-	//   - The store's own clock decides, to the millisecond. A clock that steps
-	//     back neither frees quota nor locks a key out for the length of the step.
-	//   - Do returns within req.Timeout, or req.MaxWait if that is longer, and
-	//     changes nothing if ctx is already done.
-	//   - No change is applied twice: if the outcome is unknown, Do fails.
-	//   - A record expires once nothing in it matters. An unreadable one is
-	//     replaced, and one in a newer format is left alone ([ErrNewerFormat]).
-	//   - An Op or an Algorithm that the store does not know changes nothing, and
-	//     is an error that wraps [errors.ErrUnsupported].
-	//
-	// The caller keeps req within the limits stated in this package, and does
-	// not modify its slices afterwards.
+	// Do carries out req in one atomic step. A refusal is a result, and never an error.
 	Do(ctx context.Context, req Request) (Result, error)
 
 	// Node names the server that key lives on, without I/O. The limiter keeps
@@ -43,13 +30,26 @@ type Store interface {
 	Node(key Key) string
 }
 
+type (
+	// A Request is one operation on a record. A wrapper may read its Key, and its Op, whose
+	// String method gives a name such as "take". Everything else in it may change in any release.
+	Request = protocol.Request
+
+	// A Result is the answer to a [Request]. What is in it may change in any release.
+	Result = protocol.Result
+
+	// A Key names a record by four strings: the Rule, any Route, and the caller's Kind and ID, such as
+	// "account" and "alice". Its String method gives the hashed name under which a shared store keeps it.
+	Key = protocol.Key
+)
+
+// Forever is the life of a record that never expires.
+const Forever = protocol.Forever
+
 // An AllTaker is a [Store] that may be able to decide several keys in one atomic
 // step. With any other store, the limiter looks at the keys and then takes from each.
-//
-// A wrapper that embeds one and rewrites keys must also rewrite those of [Request.Members].
 type AllTaker interface {
-	// TakesAll reports, without I/O, whether a [TakeAll] is worth sending. Do may
-	// still answer one with [errors.ErrUnsupported].
+	// TakesAll reports, without I/O, whether it can now.
 	TakesAll() bool
 }
 
@@ -78,23 +78,3 @@ var (
 // certainly changed nothing, as when the server refused it. Usage that the limiter
 // then counts itself is written back later. Without it, that could count twice, and is not.
 var ErrNotApplied = errors.New("not applied")
-
-// A Key names a record. Keys that differ in any field are different records.
-type Key struct {
-	Rule  string // at most 64 bytes of printable ASCII, without spaces or braces
-	Route string // the route pattern, when the rule has a quota per route
-	Kind  string // what ID is: "ip", "account" and so on
-	ID    string // any bytes, of any length
-}
-
-// String returns the name under which a shared store keeps the record: the
-// rule, a colon, and 22 URL-safe base64 characters that hash the other fields.
-func (k Key) String() string {
-	b := make([]byte, 0, 128)
-	for _, field := range [...]string{k.Route, k.Kind, k.ID} {
-		b = append(binary.AppendUvarint(b, uint64(len(field))), field...)
-	}
-	sum := sha256.Sum256(b)
-	b = append(append(b[:0], k.Rule...), ':')
-	return string(base64.RawURLEncoding.AppendEncode(b, sum[:16]))
-}

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
@@ -164,7 +165,7 @@ type lossyStore struct {
 }
 
 func (s *lossyStore) Do(ctx context.Context, req store.Request) (store.Result, error) {
-	if req.Op == store.Regrant && !s.lost.Swap(true) {
+	if req.Op == protocol.Regrant && !s.lost.Swap(true) {
 		s.proxy.LoseNextReply(testserver.Swallow)
 	}
 	return s.Store.Do(ctx, req)

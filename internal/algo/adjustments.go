@@ -3,7 +3,7 @@ package algo
 import (
 	"math"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // Unboosted is a factor of 1, since factors are kept in thousandths.
@@ -30,10 +30,10 @@ func Thousandths(factor float64) int64 { return int64(math.Round(factor * Unboos
 func Factor(thousandths int64) float64 { return float64(thousandths) / Unboosted }
 
 // Boosted returns l multiplied by a factor, which is zero without a boost.
-func Boosted(l store.Limit, factor float64) store.Limit {
+func Boosted(l protocol.Limit, factor float64) protocol.Limit {
 	a := adjustments{boost: Thousandths(factor)}
 	l.Count = a.count(&l)
-	if l.Algorithm == store.Bucket {
+	if l.Algorithm == protocol.Bucket {
 		l.Burst = a.burst(&l)
 	}
 	return l
@@ -48,27 +48,27 @@ func (a *adjustments) multiply(n, most int64) int64 {
 }
 
 // count returns the count of l under any boost.
-func (a *adjustments) count(l *store.Limit) int64 {
-	if l.Algorithm == store.InFlight {
-		return a.multiply(l.Count, store.MaxPlaces)
+func (a *adjustments) count(l *protocol.Limit) int64 {
+	if l.Algorithm == protocol.InFlight {
+		return a.multiply(l.Count, protocol.MaxPermits)
 	}
-	return a.multiply(l.Count, store.MaxCount)
+	return a.multiply(l.Count, protocol.MaxCount)
 }
 
-func (a *adjustments) burst(l *store.Limit) int64 {
-	return a.multiply(l.Burst, min(store.MaxBucket/l.Window.Milliseconds(), store.MaxCount))
+func (a *adjustments) burst(l *protocol.Limit) int64 {
+	return a.multiply(l.Burst, min(protocol.MaxBucket/l.Window.Milliseconds(), protocol.MaxCount))
 }
 
 // capacity is [Capacity] under any boost.
-func (a *adjustments) capacity(l *store.Limit) int64 {
-	if l.Algorithm == store.Bucket && l.Count > 0 {
+func (a *adjustments) capacity(l *protocol.Limit) int64 {
+	if l.Algorithm == protocol.Bucket && l.Count > 0 {
 		return a.burst(l)
 	}
 	return a.count(l)
 }
 
 // count returns the count of l that is in force, under any boost and demotion.
-func (r *Record) count(l *store.Limit) int64 { return r.standing.scale(r.adjustments.count(l)) }
+func (r *Record) count(l *protocol.Limit) int64 { return r.standing.scale(r.adjustments.count(l)) }
 
 func (r *Record) setBoost(length, thousandths int64) {
 	r.adjustments.boostEnd, r.adjustments.boost = r.now+length, thousandths
@@ -76,18 +76,18 @@ func (r *Record) setBoost(length, thousandths int64) {
 }
 
 // pause puts each bucket as far into debt as it will refill during the pause, so that requests resume at its pace.
-func (r *Record) pause(limits []store.Limit, length int64) {
+func (r *Record) pause(limits []protocol.Limit, length int64) {
 	a := &r.adjustments
 	a.pauseEnd = max(a.pauseEnd, r.now+length)
 	for i := range limits {
 		l := &limits[i]
-		if rate := r.count(l); l.Algorithm == store.Bucket && rate > 0 {
+		if rate := r.count(l); l.Algorithm == protocol.Bucket && rate > 0 {
 			w := r.window(l)
 			if w.used == 0 {
 				w.first = r.now
 			}
 			allButOne := (r.standing.scale(a.capacity(l)) - 1) * w.size
-			w.used = max(w.used, allButOne+min(a.pauseEnd-r.now, store.MaxBucket/rate)*rate)
+			w.used = max(w.used, allButOne+min(a.pauseEnd-r.now, protocol.MaxBucket/rate)*rate)
 			w.last, w.tail = r.now, rate
 		}
 	}
@@ -98,8 +98,8 @@ func (r *Record) resume() {
 	left := max(r.adjustments.pauseEnd-r.now, 0)
 	r.adjustments.pauseEnd = 0
 	for i := range r.windows {
-		if w := &r.windows[i]; w.algorithm == store.Bucket && w.used > 0 {
-			if w.used -= min(min(left, store.MaxBucket/w.tail)*w.tail, w.used); w.used == 0 {
+		if w := &r.windows[i]; w.algorithm == protocol.Bucket && w.used > 0 {
+			if w.used -= min(min(left, protocol.MaxBucket/w.tail)*w.tail, w.used); w.used == 0 {
 				w.clear()
 			}
 		}

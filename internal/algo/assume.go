@@ -2,7 +2,7 @@ package algo
 
 import (
 	"github.com/ratelimit/ratelimit/internal/calendar"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // This file lets a record in memory go on from what a store has said of its
@@ -23,17 +23,17 @@ type Drop struct{ Left, After int64 }
 
 // Assume fills the empty window of l with usage that was counted elsewhere.
 // Where k does not say when a unit leaves, it stays as long as it possibly could.
-func (r *Record) Assume(l *store.Limit, k Known) {
+func (r *Record) Assume(l *protocol.Limit, k Known) {
 	w, then, count := r.window(l), r.now-k.Age, r.count(l)
 	if k.Used <= 0 && k.Granted <= 0 {
 		return
 	}
 	switch l.Algorithm {
-	case store.Calendar:
+	case protocol.Calendar:
 		// The answer took time to come, which must not carry the period past its end.
 		_, end := calendar.Period(l, r.wallNow()-k.Age)
 		w.used, w.tail, w.prev = k.Used, k.Granted, min(then+k.Drops[0].After, r.now+end-r.wallNow())
-	case store.Sliding:
+	case protocol.Sliding:
 		left := k.Used
 		for _, drop := range k.Drops {
 			if drop.After > 0 && drop.After < w.size && drop.Left < left {
@@ -44,7 +44,7 @@ func (r *Record) Assume(l *store.Limit, k Known) {
 		if left > 0 {
 			w.charge(then, 0, left, count)
 		}
-	case store.Bucket:
+	case protocol.Bucket:
 		w.charge(then, 0, k.Used, count)
 		// Used is rounded up to whole units, and a drop tells by how much.
 		if drop := k.Drops[0]; drop.After > 0 && w.used > 0 && drop.After < w.used/count && drop.Left < w.used/w.size {
@@ -54,7 +54,7 @@ func (r *Record) Assume(l *store.Limit, k Known) {
 		start := then
 		if after := k.Drops[0].After; after > 0 {
 			start = then + min(after, w.size) - w.size
-		} else if l.Algorithm == store.Aligned {
+		} else if l.Algorithm == protocol.Aligned {
 			start = then - (r.wallNow()-k.Age)%w.size
 		}
 		w.used, w.first, w.last = k.Used, start, start
@@ -73,16 +73,16 @@ func (r *Record) AssumeDemotion(share float64, life int64) {
 func (r *Record) AssumeBoost(factor float64, life int64) { r.setBoost(life, Thousandths(factor)) }
 
 // Capacity returns the most units that l holds under any boost.
-func (r *Record) Capacity(l *store.Limit) int64 { return r.adjustments.capacity(l) }
+func (r *Record) Capacity(l *protocol.Limit) int64 { return r.adjustments.capacity(l) }
 
 // Scale returns what any demotion leaves of a capacity.
 func (r *Record) Scale(capacity int64) int64 { return r.standing.scale(capacity) }
 
 // Used returns the units in use under l.
-func (r *Record) Used(l *store.Limit) int64 { return r.window(l).units() }
+func (r *Record) Used(l *protocol.Limit) int64 { return r.window(l).units() }
 
 // Ends returns when the units now in use under l will all have left its window.
-func (r *Record) Ends(l *store.Limit) int64 {
+func (r *Record) Ends(l *protocol.Limit) int64 {
 	if w := r.window(l); w.inUse() {
 		return w.ends()
 	}

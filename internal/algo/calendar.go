@@ -6,24 +6,24 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/calendar"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Shape is what usage belongs to. Limits of one shape share a window, whatever their counts.
 type Shape struct {
-	Algorithm store.Algorithm
+	Algorithm protocol.Algorithm
 	Size      int64
 	Start     int64 // a hash of where a calendar's periods start; otherwise zero
 }
 
 // ShapeOf returns the shape of l.
-func ShapeOf(l *store.Limit) Shape {
+func ShapeOf(l *protocol.Limit) Shape {
 	shape := Shape{Algorithm: l.Algorithm, Size: l.Window.Milliseconds()}
 	switch l.Algorithm {
-	case store.InFlight:
+	case protocol.InFlight:
 		shape.Size = 0 // permits of any lease count together
-	case store.Calendar:
-		shape.Start = (zoneHash(l.Start.Zone) + int64(max(l.Start.Day, 1)-1)*store.Day.Milliseconds() + l.Start.Time.Milliseconds()) % (1 << 48)
+	case protocol.Calendar:
+		shape.Start = (zoneHash(l.Start.Zone) + int64(max(l.Start.Day, 1)-1)*protocol.Day.Milliseconds() + l.Start.Time.Milliseconds()) % (1 << 48)
 	}
 	return shape
 }
@@ -48,16 +48,16 @@ func zoneHash(name string) int64 {
 func (r *Record) wallNow() int64 { return r.wall + r.lag }
 
 // open sets the end of an empty calendar window to that of the period now running.
-func (r *Record) open(w *window, l *store.Limit) {
+func (r *Record) open(w *window, l *protocol.Limit) {
 	_, end := calendar.Period(l, r.wallNow())
 	w.first, w.prev = r.now, r.now+end-r.wallNow()
 }
 
 // samePeriod returns a window in use whose period ends when that of l does, or nil.
 // A zone has several names, and usage must not be lost by changing from one to another.
-func (r *Record) samePeriod(l *store.Limit) *window {
+func (r *Record) samePeriod(l *protocol.Limit) *window {
 	for i := range r.windows {
-		if w := &r.windows[i]; w.algorithm == store.Calendar && w.size == l.Window.Milliseconds() && w.inUse() {
+		if w := &r.windows[i]; w.algorithm == protocol.Calendar && w.size == l.Window.Milliseconds() && w.inUse() {
 			if _, end := calendar.Period(l, r.wallNow()); w.prev == r.now+end-r.wallNow() {
 				return w
 			}
@@ -67,10 +67,10 @@ func (r *Record) samePeriod(l *store.Limit) *window {
 }
 
 // LongestCalendar returns the position of the calendar limit with the longest period, or -1.
-func LongestCalendar(limits []store.Limit) int {
+func LongestCalendar(limits []protocol.Limit) int {
 	longest := -1
 	for i := range limits {
-		if l := &limits[i]; l.Algorithm == store.Calendar && (longest < 0 || l.Window > limits[longest].Window) {
+		if l := &limits[i]; l.Algorithm == protocol.Calendar && (longest < 0 || l.Window > limits[longest].Window) {
 			longest = i
 		}
 	}
@@ -78,7 +78,7 @@ func LongestCalendar(limits []store.Limit) int {
 }
 
 // regrant reports whether the grant was what req expects, and so has been changed.
-func (r *Record) regrant(req *store.Request) bool {
+func (r *Record) regrant(req *protocol.Request) bool {
 	longest := LongestCalendar(req.Limits)
 	if longest < 0 || r.window(&req.Limits[longest]).granted() != req.Granted {
 		return false
@@ -88,10 +88,10 @@ func (r *Record) regrant(req *store.Request) bool {
 }
 
 // grant adds units, which may be negative, to each of the calendar limits.
-func (r *Record) grant(limits []store.Limit, units int64) {
+func (r *Record) grant(limits []protocol.Limit, units int64) {
 	for i := range limits {
-		if w := r.window(&limits[i]); w.algorithm == store.Calendar {
-			w.tail = min(max(w.tail+units, 0), store.MaxCount)
+		if w := r.window(&limits[i]); w.algorithm == protocol.Calendar {
+			w.tail = min(max(w.tail+units, 0), protocol.MaxCount)
 		}
 	}
 	r.changed = true

@@ -1,10 +1,10 @@
 package algo
 
-import "github.com/ratelimit/ratelimit/store"
+import "github.com/ratelimit/ratelimit/internal/protocol"
 
 // A claim is kept as the usage of an aligned window, whose odd length no limit has. So it
 // needs no format of its own, and older releases keep it without knowing what it is.
-var claims = store.Limit{Algorithm: store.Aligned, Window: store.ClaimLife}
+var claims = protocol.Limit{Algorithm: protocol.Aligned, Window: protocol.ClaimLife}
 
 func (r *Record) claim(ticket int64) {
 	if w := r.window(&claims); w.used == 0 || ticket <= w.used {

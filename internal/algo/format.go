@@ -5,6 +5,7 @@ import (
 	"errors"
 	"slices"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -97,14 +98,14 @@ func (r *Record) Append(b []byte) []byte {
 		f.put(13, w.first)
 		f.put(19, w.last)
 		f.put(25, w.tail)
-		if w.algorithm == store.Calendar {
+		if w.algorithm == protocol.Calendar {
 			f.put(32, w.prev-r.now+r.wallNow())
 		} else {
 			f.put(32, w.prev)
 		}
 		f.put(38, w.entries)
 		f.put(40, int64(len(w.log)))
-		if w.algorithm == store.InFlight {
+		if w.algorithm == protocol.InFlight {
 			f.put(40, 0) // its log may be too long for the field, and follows from used
 		}
 		b = append(append(b, f[:windowSize]...), w.log...)
@@ -118,7 +119,7 @@ func (r *Record) format() byte {
 		return format3
 	}
 	for i := range r.windows {
-		if w := &r.windows[i]; w.algorithm >= store.Calendar && w.inUse() {
+		if w := &r.windows[i]; w.algorithm >= protocol.Calendar && w.inUse() {
 			return format2
 		}
 	}
@@ -171,7 +172,7 @@ func (r *Record) decodeFields(data []byte) error {
 		data = data[copy(f[:adjustmentsSize], data):]
 		a := &r.adjustments
 		a.boostEnd, a.boost, a.pauseEnd = f.get(0, 6), f.get(6, 3), f.get(9, 6)
-		if a.ends() > Latest || (a.boostEnd > 0) != (a.boost > Unboosted) || a.boost > store.MaxFactor*Unboosted {
+		if a.ends() > Latest || (a.boostEnd > 0) != (a.boost > Unboosted) || a.boost > protocol.MaxFactor*Unboosted {
 			return errGarbage
 		}
 	}
@@ -181,14 +182,14 @@ func (r *Record) decodeFields(data []byte) error {
 		}
 		data = data[copy(f[:windowSize], data):]
 		w := r.grow()
-		w.algorithm, w.size, w.used = store.Algorithm(f[0]), f.get(1, 5), f.get(6, 7)
+		w.algorithm, w.size, w.used = protocol.Algorithm(f[0]), f.get(1, 5), f.get(6, 7)
 		w.first, w.last, w.tail = f.get(13, 6), f.get(19, 6), f.get(25, 7)
 		w.prev, w.entries = f.get(32, 6), f.get(38, 2)
 		n := int(f.get(40, 2))
 		if !w.plausible(r.now, n) {
 			return errGarbage
 		}
-		if w.algorithm == store.InFlight {
+		if w.algorithm == protocol.InFlight {
 			n = int(w.used) * permitSize
 		}
 		if n > len(data) {
@@ -204,18 +205,18 @@ const Latest = 1 << 45
 
 // plausible reports whether the algorithm could have written w at now, with n bytes of log.
 func (w *window) plausible(now int64, n int) bool {
-	if w.algorithm == store.Calendar {
-		return w.size > 0 && w.inUse() && w.used <= MaxUsed && w.tail <= store.MaxCount && w.prev <= Latest && n == 0
+	if w.algorithm == protocol.Calendar {
+		return w.size > 0 && w.inUse() && w.used <= MaxUsed && w.tail <= protocol.MaxCount && w.prev <= Latest && n == 0
 	}
-	if w.algorithm == store.InFlight {
-		return w.size == 0 && w.used > 0 && w.used <= store.MaxPlaces && w.last <= Latest && n == 0
+	if w.algorithm == protocol.InFlight {
+		return w.size == 0 && w.used > 0 && w.used <= protocol.MaxPermits && w.last <= Latest && n == 0
 	}
 	if w.size == 0 || w.used == 0 || w.used > MaxUsed || w.last > now {
 		return false
 	}
 	switch {
-	case w.algorithm != store.Sliding:
-		return w.algorithm <= store.Bucket && n == 0 && (w.algorithm != store.Bucket || w.tail > 0)
+	case w.algorithm != protocol.Sliding:
+		return w.algorithm <= protocol.Bucket && n == 0 && (w.algorithm != protocol.Bucket || w.tail > 0)
 	case n == 0:
 		return w.first == w.last && w.tail == w.used
 	default:

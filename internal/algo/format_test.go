@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/formattest"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -16,16 +17,16 @@ func at(now int64) algo.Clock { return algo.Clock{Now: now, Wall: now} }
 
 // Redis rounds an allocation up to a size class, and adds about 100 bytes to it.
 func TestSizeIsBoundedAtAnyLimit(t *testing.T) {
-	for name, req := range map[string]store.Request{
-		"a large limit":     {Op: store.Take, Cost: 1, Limits: []store.Limit{{Count: 1_000_000, Window: time.Hour}}},
-		"the largest limit": {Op: store.Take, Cost: store.MaxCount / 2000, Limits: []store.Limit{{Count: store.MaxCount, Window: store.MaxDuration}}},
-		"a growing debt":    {Op: store.Charge, Cost: 1_000_000, Limits: []store.Limit{{Count: 10, Window: 24 * time.Hour}}},
+	for name, req := range map[string]protocol.Request{
+		"a large limit":     {Op: protocol.Take, Cost: 1, Limits: []protocol.Limit{{Count: 1_000_000, Window: time.Hour}}},
+		"the largest limit": {Op: protocol.Take, Cost: protocol.MaxCount / 2000, Limits: []protocol.Limit{{Count: protocol.MaxCount, Window: protocol.MaxDuration}}},
+		"a growing debt":    {Op: protocol.Charge, Cost: 1_000_000, Limits: []protocol.Limit{{Count: 10, Window: 24 * time.Hour}}},
 	} {
 		var r algo.Record
 		var data []byte
 		for i := range int64(6000) {
 			require.NoError(t, r.Load(data, at(2e12+i*req.Limits[0].Window.Milliseconds()/2000), 1))
-			r.Apply(&req, new(store.Result))
+			r.Apply(&req, new(protocol.Result))
 			data = r.Append(nil)
 			require.Len(t, data, r.Size())
 			require.LessOrEqual(t, len(data), 3500, name)
@@ -34,9 +35,9 @@ func TestSizeIsBoundedAtAnyLimit(t *testing.T) {
 }
 
 func TestSlackHoldsTimeStill(t *testing.T) {
-	req := store.Request{Op: store.Take, Cost: 1, Limits: []store.Limit{{Count: 1, Window: time.Minute}}}
+	req := protocol.Request{Op: protocol.Take, Cost: 1, Limits: []protocol.Limit{{Count: 1, Window: time.Minute}}}
 	var r algo.Record
-	var res store.Result
+	var res protocol.Result
 	require.NoError(t, r.Load(nil, at(100_000), 1))
 	r.Apply(&req, &res)
 
@@ -51,10 +52,10 @@ func FuzzRecord(f *testing.F) {
 	for _, r := range formattest.AllRecords(f) {
 		f.Add(r.Data, uint32(r.At-2e12), uint16(1), uint16(20_000))
 	}
-	limits := []store.Limit{
-		{Count: 300, Window: time.Minute}, {Algorithm: store.Fixed, Count: 3, Window: time.Minute},
-		{Algorithm: store.Aligned, Count: 9, Window: 24 * time.Hour}, {Algorithm: store.Bucket, Count: 10, Window: time.Second, Burst: 4},
-		{Algorithm: store.Calendar, Count: 100, Window: store.Month},
+	limits := []protocol.Limit{
+		{Count: 300, Window: time.Minute}, {Algorithm: protocol.Fixed, Count: 3, Window: time.Minute},
+		{Algorithm: protocol.Aligned, Count: 9, Window: 24 * time.Hour}, {Algorithm: protocol.Bucket, Count: 10, Window: time.Second, Burst: 4},
+		{Algorithm: protocol.Calendar, Count: 100, Window: protocol.Month},
 	}
 	f.Fuzz(func(t *testing.T, data []byte, elapsed uint32, cost, charged uint16) {
 		var r algo.Record
@@ -63,13 +64,13 @@ func FuzzRecord(f *testing.F) {
 			require.ErrorIs(t, err, store.ErrNewerFormat)
 			return
 		}
-		for _, op := range []store.Op{store.Take, store.Charge, store.Peek} {
-			var res store.Result
-			r.Apply(&store.Request{
-				Op: op, Cost: int64(cost) + 1, Limits: limits, Period: time.Minute, Penalties: []store.Penalty{{Strikes: 1, Duration: time.Hour, Share: 0.5}},
-				Refund: int64(cost), Receipt: store.Receipt{Record: 0x01020304, At: 2e12 + int64(charged), Cost: int64(cost)},
+		for _, op := range []protocol.Op{protocol.Take, protocol.Charge, protocol.Peek} {
+			var res protocol.Result
+			r.Apply(&protocol.Request{
+				Op: op, Cost: int64(cost) + 1, Limits: limits, Period: time.Minute, Penalties: []protocol.Penalty{{Strikes: 1, Duration: time.Hour, Share: 0.5}},
+				Refund: int64(cost), Receipt: protocol.Receipt{Record: 0x01020304, At: 2e12 + int64(charged), Cost: int64(cost)},
 			}, &res)
-			require.False(t, res.Repaired && op != store.Take, "a record that was just written is garbage")
+			require.False(t, res.Repaired && op != protocol.Take, "a record that was just written is garbage")
 			for _, u := range res.Usage {
 				require.True(t, u.Used >= 0 && u.Wait >= 0 && u.Reset >= 0, "%+v", u)
 			}

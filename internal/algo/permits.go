@@ -5,7 +5,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The window of an InFlight limit has an entry in its log for each permit: the
@@ -20,7 +20,7 @@ const (
 )
 
 func readPermit(entry []byte) (id uint64, end int64) {
-	return binary.LittleEndian.Uint64(entry) & store.MaxLease, int64(binary.LittleEndian.Uint64(entry[4:]) >> 16)
+	return binary.LittleEndian.Uint64(entry) & protocol.MaxLease, int64(binary.LittleEndian.Uint64(entry[4:]) >> 16)
 }
 
 // hold adds a permit.
@@ -50,7 +50,7 @@ func (w *window) dropEndedPermits(now int64) {
 }
 
 // renew returns the leases that hold no permit, and found no room.
-func (r *Record) renew(l *store.Limit, leases []uint64) (lost []uint64) {
+func (r *Record) renew(l *protocol.Limit, leases []uint64) (lost []uint64) {
 	w, renewed := r.window(l), r.now+l.Window.Milliseconds()
 	found := make(map[uint64]bool, len(leases))
 	for _, id := range leases {
@@ -89,12 +89,12 @@ func (w *window) release(leases []uint64) {
 }
 
 // PermitUsage returns the state of an InFlight limit, for a request that may need a permit.
-func PermitUsage(capacity, used int64, needed bool) store.Usage {
-	u := store.Usage{InFlight: true, Capacity: capacity, Used: used}
+func PermitUsage(capacity, used int64, needed bool) protocol.Usage {
+	u := protocol.Usage{InFlight: true, Capacity: capacity, Used: used}
 	switch {
 	case !needed || used < capacity:
 	case capacity == 0:
-		u.Wait = store.Forever
+		u.Wait = protocol.Forever
 	default:
 		u.Wait = PermitWait
 	}
@@ -102,9 +102,9 @@ func PermitUsage(capacity, used int64, needed bool) store.Usage {
 }
 
 // InFlightAmong returns the position of the limit in flight, or -1.
-func InFlightAmong(limits []store.Limit) int {
+func InFlightAmong(limits []protocol.Limit) int {
 	for i := range limits {
-		if limits[i].Algorithm == store.InFlight {
+		if limits[i].Algorithm == protocol.InFlight {
 			return i
 		}
 	}

@@ -11,7 +11,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -21,7 +21,7 @@ const (
 	// Longest is what every finite span is cut to.
 	Longest = 100 * 365 * 86_400_000
 	// MaxUsed is where debts stop, below 2^53.
-	MaxUsed = 8 * store.MaxCount
+	MaxUsed = 8 * protocol.MaxCount
 	// ProbeLife is how long a record lasts that only a probe has written.
 	ProbeLife = 1000
 )
@@ -78,7 +78,7 @@ func (r *Record) Load(data []byte, c Clock, id uint32) error {
 	r.adjustments.expire(r.now)
 	for i := range r.windows {
 		w := &r.windows[i]
-		if w.algorithm == store.Calendar { // whose end is stored as Unix time, so that a step of the clock cannot move it
+		if w.algorithm == protocol.Calendar { // whose end is stored as Unix time, so that a step of the clock cannot move it
 			w.prev += r.now - r.wallNow()
 		}
 		w.expire(r.now)
@@ -104,13 +104,13 @@ func (r *Record) TTL() int64 {
 }
 
 // Apply carries out req, which has passed [Check] and is no TakeAll.
-func (r *Record) Apply(req *store.Request, res *store.Result) {
-	*res = store.Result{Now: time.UnixMilli(r.wall), Repaired: r.repaired}
+func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
+	*res = protocol.Result{Now: time.UnixMilli(r.wall), Repaired: r.repaired}
 	r.repaired = false
 	res.Forgotten = r.refund(req)
 
 	switch req.Op {
-	case store.Take:
+	case protocol.Take:
 		fits, overRate := r.fits(req)
 		res.Allowed = fits
 		if fits {
@@ -118,61 +118,61 @@ func (r *Record) Apply(req *store.Request, res *store.Result) {
 		} else {
 			res.Penalized = r.refuse(req, overRate)
 		}
-	case store.Peek:
+	case protocol.Peek:
 		res.Allowed, _ = r.fits(req)
-	case store.Charge:
+	case protocol.Charge:
 		if req.Cost > 0 {
 			res.Receipt = r.charge(req)
 		}
-	case store.Ban:
+	case protocol.Ban:
 		res.Penalized = r.standing.ban(after(r.now, req.Duration), false)
 		r.changed = true
-	case store.Unban:
+	case protocol.Unban:
 		r.standing = standing{}
 		r.changed = true
-	case store.Reset:
+	case protocol.Reset:
 		r.id++
 		r.standing, r.changed = standing{}, true
 		for i := range r.windows {
-			if w := &r.windows[i]; w.algorithm != store.InFlight {
+			if w := &r.windows[i]; w.algorithm != protocol.InFlight {
 				w.clear()
 			}
 		}
-	case store.Probe:
+	case protocol.Probe:
 		r.probed, r.changed = true, true
-	case store.Grant:
+	case protocol.Grant:
 		r.grant(req.Limits, req.Cost)
-	case store.Renew:
+	case protocol.Renew:
 		res.Lost, r.changed = r.renew(&req.Limits[0], req.Leases), true
-	case store.Release:
+	case protocol.Release:
 		r.window(&req.Limits[0]).release(req.Leases)
 		r.changed = true
-	case store.Regrant:
+	case protocol.Regrant:
 		res.Allowed, r.changed = r.regrant(req), true
-	case store.Claim:
+	case protocol.Claim:
 		r.claim(req.Cost)
 		r.changed = true
-	case store.Unclaim:
+	case protocol.Unclaim:
 		r.unclaim(req.Cost)
 		r.changed = true
-	case store.Boost:
+	case protocol.Boost:
 		r.setBoost(req.Duration.Milliseconds(), Thousandths(req.Factor))
 		r.changed = true
-	case store.Pause:
+	case protocol.Pause:
 		if r.changed = true; req.Duration > 0 {
 			r.pause(req.Limits, req.Duration.Milliseconds())
 		} else {
 			r.resume()
 		}
 	}
-	if res.Receipt.Cost > 0 && len(r.windows) > store.MaxWindows {
+	if res.Receipt.Cost > 0 && len(r.windows) > protocol.MaxWindows {
 		res.Trimmed = r.trim(req.Limits)
 	}
 	r.report(req, res)
 }
 
 // refund makes any refund that req has, and reports whether that was for another record than this.
-func (r *Record) refund(req *store.Request) (forgotten bool) {
+func (r *Record) refund(req *protocol.Request) (forgotten bool) {
 	if req.Refund <= 0 || req.Receipt.Record != uint64(r.id) {
 		return req.Refund > 0
 	}
@@ -185,17 +185,17 @@ func (r *Record) refund(req *store.Request) (forgotten bool) {
 
 // trim empties the oldest windows that are not among limits, until the record
 // is within its cap. It reports whether any usage was lost.
-func (r *Record) trim(limits []store.Limit) (trimmed bool) {
+func (r *Record) trim(limits []protocol.Limit) (trimmed bool) {
 	inUse := 0
 	for i := range r.windows {
 		if r.windows[i].inUse() {
 			inUse++
 		}
 	}
-	for i := 0; inUse > store.MaxWindows; i++ {
+	for i := 0; inUse > protocol.MaxWindows; i++ {
 		w := &r.windows[i]
-		named := slices.ContainsFunc(limits, func(l store.Limit) bool { return r.window(&l) == w })
-		if w.inUse() && w.algorithm != store.InFlight && !named {
+		named := slices.ContainsFunc(limits, func(l protocol.Limit) bool { return r.window(&l) == w })
+		if w.inUse() && w.algorithm != protocol.InFlight && !named {
 			w.clear()
 			inUse, trimmed = inUse-1, true
 		}
@@ -204,7 +204,7 @@ func (r *Record) trim(limits []store.Limit) (trimmed bool) {
 }
 
 // window returns the limit's window, which is empty if the record had none.
-func (r *Record) window(l *store.Limit) (w *window) {
+func (r *Record) window(l *protocol.Limit) (w *window) {
 	shape := ShapeOf(l)
 	for i := range r.windows {
 		if r.windows[i].shape() == shape {
@@ -212,14 +212,14 @@ func (r *Record) window(l *store.Limit) (w *window) {
 			break
 		}
 	}
-	if l.Algorithm == store.Calendar && (w == nil || !w.inUse()) {
+	if l.Algorithm == protocol.Calendar && (w == nil || !w.inUse()) {
 		w = cmp.Or(r.samePeriod(l), w)
 	}
 	if w == nil {
 		w = r.grow()
 		w.algorithm, w.size, w.last = shape.Algorithm, shape.Size, shape.Start
 	}
-	if w.algorithm == store.Calendar && w.prev == 0 {
+	if w.algorithm == protocol.Calendar && w.prev == 0 {
 		r.open(w, l)
 	}
 	return w
@@ -238,14 +238,14 @@ func (r *Record) grow() *window {
 
 // fits reports whether req passes now, and if not, whether it is over a rate
 // that it could pass under later. Only that earns a strike.
-func (r *Record) fits(req *store.Request) (fits, overRate bool) {
+func (r *Record) fits(req *protocol.Request) (fits, overRate bool) {
 	fits = r.standing.banEnd == 0 && r.adjustments.pauseEnd == 0
 	for i := range req.Limits {
 		l := &req.Limits[i]
 		w := r.window(l)
 		cost, full := req.Cost, r.adjustments.capacity(l)+w.granted()
 		switch {
-		case w.algorithm != store.InFlight:
+		case w.algorithm != protocol.InFlight:
 		case req.Lease == 0:
 			continue
 		default:
@@ -255,27 +255,27 @@ func (r *Record) fits(req *store.Request) (fits, overRate bool) {
 			return false, false
 		}
 		if w.units()+cost > r.standing.scale(full) {
-			fits, overRate = false, overRate || w.algorithm != store.InFlight
+			fits, overRate = false, overRate || w.algorithm != protocol.InFlight
 		}
 	}
 	return fits, overRate
 }
 
-func (r *Record) charge(req *store.Request) store.Receipt {
+func (r *Record) charge(req *protocol.Request) protocol.Receipt {
 	for i := range req.Limits {
 		switch l := &req.Limits[i]; {
-		case l.Algorithm != store.InFlight:
+		case l.Algorithm != protocol.InFlight:
 			r.window(l).charge(r.now, r.wallNow(), req.Cost, r.count(l))
-		case req.Op == store.Take && req.Lease != 0:
+		case req.Op == protocol.Take && req.Lease != 0:
 			r.window(l).hold(req.Lease, r.now+l.Window.Milliseconds())
 		}
 	}
 	r.changed = true
-	return store.Receipt{Record: uint64(r.id), At: r.now, Cost: req.Cost}
+	return protocol.Receipt{Record: uint64(r.id), At: r.now, Cost: req.Cost}
 }
 
 // refuse records what a refusal changes, and reports whether that is a penalty.
-func (r *Record) refuse(req *store.Request, overRate bool) (penalized bool) {
+func (r *Record) refuse(req *protocol.Request, overRate bool) (penalized bool) {
 	s := &r.standing
 	if overRate && len(req.Penalties) > 0 && s.banEnd == 0 && r.adjustments.pauseEnd == 0 && r.now >= s.nextStrike {
 		penalized = s.strike(r.now, req.Period.Milliseconds(), req.Penalties)
@@ -284,7 +284,7 @@ func (r *Record) refuse(req *store.Request, overRate bool) (penalized bool) {
 	// The wait about to be promised assumes the refill rate now in force.
 	for i := range req.Limits {
 		l := &req.Limits[i]
-		if w, rate := r.window(l), r.count(l); w.algorithm == store.Bucket && w.used > 0 && rate > 0 && w.tail != rate {
+		if w, rate := r.window(l), r.count(l); w.algorithm == protocol.Bucket && w.used > 0 && rate > 0 && w.tail != rate {
 			w.tail = rate
 			r.changed = true
 		}
@@ -293,28 +293,28 @@ func (r *Record) refuse(req *store.Request, overRate bool) (penalized bool) {
 }
 
 // Capacity returns the most units that l holds: its burst or its count.
-func Capacity(l *store.Limit) int64 {
-	if l.Algorithm == store.Bucket && l.Count > 0 {
+func Capacity(l *protocol.Limit) int64 {
+	if l.Algorithm == protocol.Bucket && l.Count > 0 {
 		return l.Burst
 	}
 	return l.Count
 }
 
 // SamePolicy reports whether a and b have the same limits and penalties.
-func SamePolicy(a, b *store.Request) bool {
+func SamePolicy(a, b *protocol.Request) bool {
 	return a.Period == b.Period && SameLimits(a.Limits, b.Limits) && slices.Equal(a.Penalties, b.Penalties)
 }
 
 // SameLimits is slices.Equal, and quick for the requests of one policy, which share their slice.
-func SameLimits(a, b []store.Limit) bool {
+func SameLimits(a, b []protocol.Limit) bool {
 	return len(a) == len(b) && len(a) > 0 && &a[0] == &b[0] || slices.Equal(a, b)
 }
 
 func after(now int64, d time.Duration) int64 { return min(now+Millis(d), Never) }
 
-// Millis converts d to milliseconds, and store.Forever to Never.
+// Millis converts d to milliseconds, and protocol.Forever to Never.
 func Millis(d time.Duration) int64 {
-	if d == store.Forever {
+	if d == protocol.Forever {
 		return Never
 	}
 	return d.Milliseconds()
@@ -323,7 +323,7 @@ func Millis(d time.Duration) int64 {
 // Duration is the inverse of [Millis].
 func Duration(ms int64) time.Duration {
 	if ms == Never {
-		return store.Forever
+		return protocol.Forever
 	}
 	return time.Duration(ms) * time.Millisecond
 }

@@ -3,33 +3,33 @@ package algo
 import (
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // report sets the usage, the waits and the standing in res.
-func (r *Record) report(req *store.Request, res *store.Result) {
-	res.Usage = make([]store.Usage, len(req.Limits))
+func (r *Record) report(req *protocol.Request, res *protocol.Result) {
+	res.Usage = make([]protocol.Usage, len(req.Limits))
 	for i := range req.Limits {
 		l, u := &req.Limits[i], &res.Usage[i]
 		w := r.window(l)
-		if w.algorithm == store.InFlight {
+		if w.algorithm == protocol.InFlight {
 			*u = PermitUsage(r.count(l), w.used, req.Lease != 0)
 			continue
 		}
 		full := r.adjustments.capacity(l) + w.granted()
 		u.Capacity, u.Used, u.Granted = r.standing.scale(full), w.units(), w.granted()
 		room := max(u.Capacity-u.Used, 0)
-		if w.algorithm == store.Calendar {
+		if w.algorithm == protocol.Calendar {
 			u.Calendar, u.Reset = true, r.span(w.ends()-r.now)
 		} else if u.Used > 0 && full > 0 {
 			u.Reset = r.span(r.wait(w, r.adjustments.capacity(l), room+1))
 		}
-		if cost := max(req.Cost, 1); cost > room && req.Op != store.Grant && req.Op != store.Regrant {
+		if cost := max(req.Cost, 1); cost > room && req.Op != protocol.Grant && req.Op != protocol.Regrant {
 			u.Wait = r.span(r.waitUnderBoost(w, l, cost))
 		}
 	}
 	if s := &r.standing; s.ends() > 0 {
-		res.Standing = store.Standing{
+		res.Standing = protocol.Standing{
 			Strikes:    int(s.strikes),
 			NextStrike: r.span(r.until(s.nextStrike)),
 			Ban:        r.span(r.until(s.banEnd)),
@@ -45,7 +45,7 @@ func (r *Record) report(req *store.Request, res *store.Result) {
 }
 
 // waitUnderBoost is wait under the boosted limit, or under the plain one if the boost ends first.
-func (r *Record) waitUnderBoost(w *window, l *store.Limit, cost int64) int64 {
+func (r *Record) waitUnderBoost(w *window, l *protocol.Limit, cost int64) int64 {
 	a := &r.adjustments
 	wait := r.wait(w, a.capacity(l), cost)
 	left := r.until(a.boostEnd)
@@ -53,7 +53,7 @@ func (r *Record) waitUnderBoost(w *window, l *store.Limit, cost int64) int64 {
 		return wait
 	}
 	wait = max(wait, r.wait(w, Capacity(l), cost))
-	if rate := r.standing.scale(l.Count); w.algorithm == store.Bucket && wait != Never && rate > 0 && rate < w.tail {
+	if rate := r.standing.scale(l.Count); w.algorithm == protocol.Bucket && wait != Never && rate > 0 && rate < w.tail {
 		// The first refusal after the boost slows the refill, and it may come at once.
 		slowed := *w
 		slowed.used, slowed.tail = w.used-min(left, w.used/w.tail)*w.tail, rate

@@ -4,7 +4,7 @@ import (
 	"encoding/binary"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // Most records have one sliding window and no standing. This file reads and
@@ -50,8 +50,8 @@ func (h *head) setUnits(at int, v int64) {
 // Admit is Load, Apply and Append for a Take that passes one sliding limit
 // with room to spare, when no hit has expired. Otherwise it reports false, and
 // changes nothing. It trusts data to be what Append wrote.
-func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte, bool) {
-	if req.Op != store.Take || req.Refund > 0 || len(req.Limits) != 1 || len(data) < len(head{}) {
+func Admit(data []byte, c Clock, req *protocol.Request, res *protocol.Result) ([]byte, bool) {
+	if req.Op != protocol.Take || req.Refund > 0 || len(req.Limits) != 1 || len(data) < len(head{}) {
 		return nil, false
 	}
 	l, h := &req.Limits[0], (*head)(data)
@@ -59,7 +59,7 @@ func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte,
 		size: l.Window.Milliseconds(), used: h.get(atUsed, 7) + req.Cost, first: h.get(atFirst, 6), last: h.get(atLast, 6),
 		tail: h.get(atTail, 7), prev: h.get(atPrev, 6), entries: h.get(atEntries, 2), log: data[len(h):],
 	}
-	if l.Algorithm != store.Sliding || h[atVersion] != format1 || h.get(atUnusual, 7) != 0 || h.get(atShape, 6) != w.size<<8 || h.get(atLog, 2) != int64(len(w.log)) ||
+	if l.Algorithm != protocol.Sliding || h[atVersion] != format1 || h.get(atUnusual, 7) != 0 || h.get(atShape, 6) != w.size<<8 || h.get(atLog, 2) != int64(len(w.log)) ||
 		h.get(atNow, 6) > c.Now || w.first+w.size <= c.Now || w.used+req.Cost > l.Count || cap(data)-len(data) < maxEntrySize {
 		return nil, false
 	}
@@ -82,10 +82,10 @@ func Admit(data []byte, c Clock, req *store.Request, res *store.Result) ([]byte,
 }
 
 // Admitted sets the result of a Take that has passed with room to spare, from the head of the record that it left.
-func Admitted(data []byte, req *store.Request, res *store.Result) {
+func Admitted(data []byte, req *protocol.Request, res *protocol.Result) {
 	l, h := &req.Limits[0], (*head)(data)
 	now := h.get(atNow, 6)
 	res.Now, res.Allowed = time.UnixMilli(now), true
-	res.Usage = []store.Usage{{Capacity: l.Count, Used: h.get(atUsed, 7), Reset: Duration(h.get(atFirst, 6)-now) + l.Window}}
-	res.Receipt = store.Receipt{Record: h.id(), At: now, Cost: req.Cost}
+	res.Usage = []protocol.Usage{{Capacity: l.Count, Used: h.get(atUsed, 7), Reset: Duration(h.get(atFirst, 6)-now) + l.Window}}
+	res.Receipt = protocol.Receipt{Record: h.id(), At: now, Cost: req.Cost}
 }

@@ -3,7 +3,7 @@ package algo
 import (
 	"slices"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -45,7 +45,7 @@ func (s *standing) scale(count int64) int64 {
 }
 
 // strike counts the period that now is in, and reports whether that imposed a penalty.
-func (s *standing) strike(now, period int64, penalties []store.Penalty) bool {
+func (s *standing) strike(now, period int64, penalties []protocol.Penalty) bool {
 	s.nextStrike = s.streakEnd
 	if s.strikes == 0 {
 		s.nextStrike = now + period

@@ -1,11 +1,11 @@
 package algo
 
-import "github.com/ratelimit/ratelimit/store"
+import "github.com/ratelimit/ratelimit/internal/protocol"
 
 // TakeAll carries out a TakeAll whose members are for the given records, which are all different.
-func TakeAll(records []*Record, members []store.Request, res *store.Result) {
-	var fits, forgotten [store.MaxMembers]bool
-	*res = store.Result{Allowed: true, Members: make([]store.Result, len(members))}
+func TakeAll(records []*Record, members []protocol.Request, res *protocol.Result) {
+	var fits, forgotten [protocol.MaxMembers]bool
+	*res = protocol.Result{Allowed: true, Members: make([]protocol.Result, len(members))}
 	for i := range members {
 		forgotten[i] = records[i].refund(&members[i])
 		fits[i], _ = records[i].fits(&members[i])
@@ -14,7 +14,7 @@ func TakeAll(records []*Record, members []store.Request, res *store.Result) {
 	for i, member := range members {
 		// One that does not fit takes, to be refused and to earn its strike.
 		if member.Refund = 0; fits[i] && !res.Allowed {
-			member.Op = store.Peek
+			member.Op = protocol.Peek
 		}
 		records[i].Apply(&member, &res.Members[i])
 		res.Members[i].Forgotten = forgotten[i]

@@ -6,7 +6,7 @@ import (
 	"strconv"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // crowdFactor is how many times one client's failures and permits all the clients of a private proxy may have together.
@@ -24,7 +24,7 @@ type counter struct {
 // everybody. It may also be a guesser who makes up a client for each request. So failures count
 // against both the client and the address.
 type Forwarded struct {
-	Key store.Key
+	Key protocol.Key
 
 	// Private says that the address is not on the internet. It is then probably a
 	// proxy, and is allowed crowdFactor times the failures of a client.
@@ -53,7 +53,7 @@ func (t *Throttle) localCounter(failure call.Member, a *Attempt, variant uint64)
 }
 
 // stored returns the key that the store counts the attempt under.
-func (a *Attempt) stored() *store.Key {
+func (a *Attempt) stored() *protocol.Key {
 	if a.Forwarded != nil && a.Forwarded.Private {
 		return &a.Forwarded.Key
 	}
@@ -63,14 +63,14 @@ func (a *Attempt) stored() *store.Key {
 func forCrowd(p *call.Policy) *call.Policy {
 	limits := slices.Clone(p.Limits)
 	for i := range limits {
-		limits[i].Count = min(limits[i].Count*crowdFactor, store.MaxCount)
-		limits[i].Burst = min(limits[i].Burst*crowdFactor, store.MaxCount)
+		limits[i].Count = min(limits[i].Count*crowdFactor, protocol.MaxCount)
+		limits[i].Burst = min(limits[i].Burst*crowdFactor, protocol.MaxCount)
 	}
 	return &call.Policy{Limits: limits}
 }
 
 // ask makes a call to the counter, and returns the result under the key that the store has for the attempt.
-func (p *Pass) ask(ctx context.Context, c *counter, op store.Op, cost int64) *call.Member {
+func (p *Pass) ask(ctx context.Context, c *counter, op protocol.Op, cost int64) *call.Member {
 	var layer call.Layer = p.throttle.store
 	m, lastFailure := c.failure, p.attempt.LastFailure
 	if c.local {
@@ -79,7 +79,7 @@ func (p *Pass) ask(ctx context.Context, c *counter, op store.Op, cost int64) *ca
 	m.Cost = cost
 	_ = call.Do(ctx, layer, op, lastFailure, &m) // The member has the error.
 	if c.local {
-		m.Key, m.Receipt = *p.attempt.stored(), store.Receipt{}
+		m.Key, m.Receipt = *p.attempt.stored(), protocol.Receipt{}
 	}
 	return &m
 }
@@ -90,14 +90,14 @@ func (p *Pass) refusalBy(ctx context.Context, c *counter) *call.Member {
 	if !c.local && p.proven() && p.throttle.store.Quiet(&c.failure.Key) {
 		return nil
 	}
-	if m := p.ask(ctx, c, store.Peek, 1); m.Refused() {
+	if m := p.ask(ctx, c, protocol.Peek, 1); m.Refused() {
 		return m
 	}
 	return nil
 }
 
 func (p *Pass) charge(ctx context.Context, c *counter) *call.Member {
-	return p.ask(context.WithoutCancel(ctx), c, store.Charge, c.failure.Cost)
+	return p.ask(context.WithoutCancel(ctx), c, protocol.Charge, c.failure.Cost)
 }
 
 // repeats returns the counter of the credential itself. The application's own authentication

@@ -6,7 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Pass lets one credential be checked. The methods of a nil Pass do nothing.
@@ -57,7 +57,7 @@ func (p *Pass) Fail(ctx context.Context) *call.Member {
 	}
 	if repeats := p.repeats(); repeats != nil {
 		m := p.charge(ctx, repeats)
-		isNew := slices.ContainsFunc(m.Usage, func(u store.Usage) bool { return u.Used == m.Cost })
+		isNew := slices.ContainsFunc(m.Usage, func(u protocol.Usage) bool { return u.Used == m.Cost })
 		if !isNew { // Every window has seen it before, so the address is charged nothing.
 			return m
 		}

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Store is where the failures of addresses are counted for all instances.
@@ -22,7 +22,7 @@ type Store interface {
 	call.Layer
 
 	// Quiet reports whether nothing is known against key, although asking would take a round trip.
-	Quiet(key *store.Key) bool
+	Quiet(key *protocol.Key) bool
 	// FailedSince reports whether any call has met an outage after t.
 	FailedSince(t time.Time) bool
 }

@@ -12,23 +12,23 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // plainStore is never quiet, and never fails.
 type plainStore struct{ call.Layer }
 
-func (plainStore) Quiet(*store.Key) bool      { return false }
+func (plainStore) Quiet(*protocol.Key) bool   { return false }
 func (plainStore) FailedSince(time.Time) bool { return false }
 
 func inMemory() Store { return plainStore{calltest.New()} }
 
-var threeAMinute = &call.Policy{Limits: []store.Limit{{Count: 3, Window: time.Minute}}}
+var threeAMinute = &call.Policy{Limits: []protocol.Limit{{Count: 3, Window: time.Minute}}}
 
 func attempt(address string, verifier uint64, secret string) Attempt {
 	return Attempt{
 		Credential: Credential{Verifier: verifier, Secret: secret},
-		Failure:    call.Member{Key: store.Key{Rule: "throttle", ID: address}, Policy: threeAMinute, Cost: 1},
+		Failure:    call.Member{Key: protocol.Key{Rule: "throttle", ID: address}, Policy: threeAMinute, Cost: 1},
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -25,8 +26,8 @@ const (
 )
 
 // do sends a request, which tests know by its cost.
-func do(ctx context.Context, q *Queue, partition string, cost int64) (store.Result, error) {
-	return q.Do(ctx, partition, partition, &store.Request{Op: store.Take, Timeout: timeout, MaxWait: maxWait, Cost: cost})
+func do(ctx context.Context, q *Queue, partition string, cost int64) (protocol.Result, error) {
+	return q.Do(ctx, partition, partition, &protocol.Request{Op: protocol.Take, Timeout: timeout, MaxWait: maxWait, Cost: cost})
 }
 
 // answer plays a node that needs setup to connect and roundTrip to reply.
@@ -237,7 +238,7 @@ func TestWithoutMaxWaitTheTimeoutIsADeadline(t *testing.T) {
 				time.Sleep(time.Second)
 			}}
 			start := time.Now()
-			_, err := q.Do(t.Context(), "a", "a", &store.Request{Op: store.Take, Timeout: timeout})
+			_, err := q.Do(t.Context(), "a", "a", &protocol.Request{Op: protocol.Take, Timeout: timeout})
 			require.ErrorIs(t, err, want)
 			assert.Equal(t, timeout, time.Since(start))
 		})
@@ -366,14 +367,14 @@ func TestBusyTicksAddUpToATimeout(t *testing.T) {
 func TestADeadNodeIsFoundOutUnderLoad(t *testing.T) {
 	defer saturate()()
 	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, b *Batch) { answer(t.Context(), b, 0, never) }}
-	_, err := q.Do(t.Context(), "a", "a", &store.Request{Op: store.Take, Timeout: timeout, MaxWait: time.Minute})
+	_, err := q.Do(t.Context(), "a", "a", &protocol.Request{Op: protocol.Take, Timeout: timeout, MaxWait: time.Minute})
 	assert.True(t, errors.Is(err, context.DeadlineExceeded), err)
 }
 
 func TestAnInlineCallerWhoHasLeftIsRefunded(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		refunds := make(chan store.Request, 1)
-		q := &Queue{Size: 1, Width: 1, MaxWidth: 1, Inline: true, Refund: func(req store.Request) { refunds <- req }}
+		refunds := make(chan protocol.Request, 1)
+		q := &Queue{Size: 1, Width: 1, MaxWidth: 1, Inline: true, Refund: func(req protocol.Request) { refunds <- req }}
 		q.Send = func(ctx context.Context, b *Batch) {
 			answer(ctx, b, 0, 2*time.Millisecond)
 			b.Calls[0].Result.Receipt.Cost = 1

@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Call is one request on its way.
 type Call struct {
-	Request store.Request
+	Request protocol.Request
 	Name    string // the record's name in the store
-	Result  store.Result
+	Result  protocol.Result
 	Err     error
 
 	ctx    context.Context // the caller's, for its values
@@ -46,9 +46,9 @@ func (c *Call) Abandoned() bool { return c.state.Load() == abandoned }
 // ReadOnly reports whether c does no harm if it is applied twice.
 func (c *Call) ReadOnly() bool { return readOnly(&c.Request) }
 
-func (c *Call) takes() bool { return c.Request.Op == store.Take || c.Request.Op == store.TakeAll }
+func (c *Call) takes() bool { return c.Request.Op == protocol.Take || c.Request.Op == protocol.TakeAll }
 
-func readOnly(req *store.Request) bool { return req.Op == store.Peek || req.Op == store.Probe }
+func readOnly(req *protocol.Request) bool { return req.Op == protocol.Peek || req.Op == protocol.Probe }
 
 // A Batch is the calls that go to the node together. Its sender reports each
 // exchange with the node, which is how the queue tells slow from silent.
@@ -143,15 +143,15 @@ func (q *Queue) refund(c *Call) {
 	if !c.refund || c.Err != nil || q.Refund == nil {
 		return
 	}
-	giveBack := func(req *store.Request, receipt store.Receipt) {
-		if req.Op == store.Take && receipt.Cost > 0 {
-			go q.Refund(store.Request{
-				Op: store.Charge, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
+	giveBack := func(req *protocol.Request, receipt protocol.Receipt) {
+		if req.Op == protocol.Take && receipt.Cost > 0 {
+			go q.Refund(protocol.Request{
+				Op: protocol.Charge, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
 				Limits: req.Limits, Refund: receipt.Cost, Receipt: receipt,
 			})
 			if i := algo.InFlightAmong(req.Limits); i >= 0 && req.Lease != 0 {
-				go q.Refund(store.Request{
-					Op: store.Release, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
+				go q.Refund(protocol.Request{
+					Op: protocol.Release, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
 					Limits: req.Limits[i : i+1], Leases: []uint64{req.Lease},
 				})
 			}

@@ -22,7 +22,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // maxTries bounds how often a request is queued, when repeating it is safe.
@@ -34,7 +34,7 @@ type Queue struct {
 	Send func(ctx context.Context, b *Batch)
 
 	// Refund gives back a charge whose caller had left, and was told that it failed.
-	Refund func(store.Request)
+	Refund func(protocol.Request)
 
 	Size     int // the most calls in one batch
 	Width    int // batches per partition, before calls queue
@@ -55,15 +55,15 @@ type Queue struct {
 	calls sync.Pool
 }
 
-func longestWait(req *store.Request) time.Duration { return max(req.Timeout, req.MaxWait) }
+func longestWait(req *protocol.Request) time.Duration { return max(req.Timeout, req.MaxWait) }
 
 // Do runs req for the record called name. Its errors carry the marks of package fault.
-func (q *Queue) Do(ctx context.Context, partitionName, name string, req *store.Request) (store.Result, error) {
+func (q *Queue) Do(ctx context.Context, partitionName, name string, req *protocol.Request) (protocol.Result, error) {
 	if err := ctx.Err(); err != nil {
-		return store.Result{}, fault.NotApplied(err)
+		return protocol.Result{}, fault.NotApplied(err)
 	}
 	if err := algo.Check(req); err != nil {
-		return store.Result{}, err
+		return protocol.Result{}, err
 	}
 	q.clock.use(req.Timeout)
 	defer q.clock.done()
@@ -92,11 +92,11 @@ func (q *Queue) Do(ctx context.Context, partitionName, name string, req *store.R
 		if !wasSent {
 			err = fault.NotApplied(err)
 		}
-		return store.Result{}, err
+		return protocol.Result{}, err
 	}
 }
 
-func (q *Queue) newCall(ctx context.Context, name string, req *store.Request) *Call {
+func (q *Queue) newCall(ctx context.Context, name string, req *protocol.Request) *Call {
 	c, ok := q.calls.Get().(*Call)
 	if !ok {
 		c = &Call{done: make(chan struct{}, 1)}

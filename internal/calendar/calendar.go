@@ -6,7 +6,7 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // zones holds only names that have loaded, so the zone database bounds it.
@@ -29,8 +29,8 @@ func Zone(name string) (*time.Location, error) {
 }
 
 // Check returns an error if l, a calendar limit, names a period that this process does not know.
-func Check(l *store.Limit) error {
-	if l.Window != store.Day && l.Window != store.Week && l.Window != store.Month {
+func Check(l *protocol.Limit) error {
+	if l.Window != protocol.Day && l.Window != protocol.Week && l.Window != protocol.Month {
 		return fmt.Errorf("a calendar has days, weeks and months, and no period of %v", l.Window)
 	}
 	_, err := Zone(l.Start.Zone)
@@ -39,7 +39,7 @@ func Check(l *store.Limit) error {
 
 // Period returns the start and the end of the period of l that holds now, all in
 // Unix milliseconds. The limit has passed [Check].
-func Period(l *store.Limit, now int64) (start, end int64) {
+func Period(l *protocol.Limit, now int64) (start, end int64) {
 	zone, _ := Zone(l.Start.Zone)
 	year, month, day := time.UnixMilli(now).In(zone).Date()
 	today := time.Date(year, month, day, 0, 0, 0, 0, time.UTC)
@@ -48,9 +48,9 @@ func Period(l *store.Limit, now int64) (start, end int64) {
 	// the limit, so a short month does not move those after it.
 	boundary := func(n int) int64 {
 		switch l.Window {
-		case store.Day:
+		case protocol.Day:
 			return firstInstant(today.AddDate(0, 0, n), zone)
-		case store.Week:
+		case protocol.Week:
 			sinceMonday := (int(today.Weekday()) + 6) % 7
 			return firstInstant(today.AddDate(0, 0, 7*n-sinceMonday), zone)
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 func at(t *testing.T, text string) int64 {
@@ -23,10 +23,12 @@ func at(t *testing.T, text string) int64 {
 }
 
 func TestPeriods(t *testing.T) {
-	day := func(zone string) store.Limit { return store.Limit{Window: store.Day, Start: store.Start{Zone: zone}} }
-	from31 := store.Limit{Window: store.Month, Start: store.Start{Day: 31}}
+	day := func(zone string) protocol.Limit {
+		return protocol.Limit{Window: protocol.Day, Start: protocol.Start{Zone: zone}}
+	}
+	from31 := protocol.Limit{Window: protocol.Month, Start: protocol.Start{Day: 31}}
 	for name, c := range map[string]struct {
-		limit           store.Limit
+		limit           protocol.Limit
 		now, start, end string
 	}{
 		"25 hours":             {day("America/Los_Angeles"), "2026-11-01 23:00-08", "2026-11-01 07:00Z", "2026-11-02 08:00Z"},
@@ -36,14 +38,14 @@ func TestPeriods(t *testing.T) {
 		"two midnights":        {day("America/Havana"), "2026-11-01 00:30-05", "2026-11-01 00:00-04", "2026-11-02 00:00-05"},
 		"before a skipped day": {day("Pacific/Apia"), "2011-12-29 12:00-10", "2011-12-29 00:00-10", "2011-12-31 00:00+14"},
 		"a leap year's end":    {day("Europe/Berlin"), "2040-12-31 12:00+01", "2040-12-31 00:00+01", "2041-01-01 00:00+01"},
-		"a week from Monday":   {store.Limit{Window: store.Week, Start: store.Start{Zone: "Asia/Tokyo"}}, "2027-01-03 23:59+09", "2026-12-28 00:00+09", "2027-01-04 00:00+09"},
-		"a month":              {store.Limit{Window: store.Month}, "2027-01-01 00:00Z", "2027-01-01 00:00Z", "2027-02-01 00:00Z"},
+		"a week from Monday":   {protocol.Limit{Window: protocol.Week, Start: protocol.Start{Zone: "Asia/Tokyo"}}, "2027-01-03 23:59+09", "2026-12-28 00:00+09", "2027-01-04 00:00+09"},
+		"a month":              {protocol.Limit{Window: protocol.Month}, "2027-01-01 00:00Z", "2027-01-01 00:00Z", "2027-02-01 00:00Z"},
 		"from 31 January":      {from31, "2027-02-10 00:00Z", "2027-01-31 00:00Z", "2027-02-28 00:00Z"},
 		"then":                 {from31, "2027-02-28 00:00Z", "2027-02-28 00:00Z", "2027-03-31 00:00Z"},
 		"and then":             {from31, "2027-04-29 00:00Z", "2027-03-31 00:00Z", "2027-04-30 00:00Z"},
 		"in a leap year":       {from31, "2028-02-28 12:00Z", "2028-01-31 00:00Z", "2028-02-29 00:00Z"},
 		"a skipped time of day": {
-			store.Limit{Window: store.Month, Start: store.Start{Zone: "Europe/Berlin", Day: 28, Time: 150 * time.Minute}},
+			protocol.Limit{Window: protocol.Month, Start: protocol.Start{Zone: "Europe/Berlin", Day: 28, Time: 150 * time.Minute}},
 			"2027-03-01 00:00Z", "2027-02-28 02:30+01", "2027-03-28 03:00+02",
 		},
 	} {
@@ -72,9 +74,9 @@ func TestSlow_PeriodsTileTime(t *testing.T) {
 	for _, name := range allZones(t) {
 		zone, err := Zone(name)
 		require.NoError(t, err)
-		anchor := store.Start{Zone: name, Day: 1 + rng.IntN(31), Time: time.Duration(rng.IntN(24*2)) * 30 * time.Minute}
-		for _, l := range []store.Limit{
-			{Window: store.Day, Start: store.Start{Zone: name}}, {Window: store.Week, Start: store.Start{Zone: name}}, {Window: store.Month, Start: anchor},
+		anchor := protocol.Start{Zone: name, Day: 1 + rng.IntN(31), Time: time.Duration(rng.IntN(24*2)) * 30 * time.Minute}
+		for _, l := range []protocol.Limit{
+			{Window: protocol.Day, Start: protocol.Start{Zone: name}}, {Window: protocol.Week, Start: protocol.Start{Zone: name}}, {Window: protocol.Month, Start: anchor},
 		} {
 			_, previous := Period(&l, from)
 			for previous < to {
@@ -84,7 +86,7 @@ func TestSlow_PeriodsTileTime(t *testing.T) {
 				sameStart, sameEnd := Period(&l, inside)
 				startsADay := time.UnixMilli(start).In(zone).Day() != time.UnixMilli(start-1).In(zone).Day()
 				if start != previous || sameStart != start || sameEnd != end || length < l.Window*8/10 || length > l.Window*12/10 ||
-					l.Window != store.Month && !startsADay {
+					l.Window != protocol.Month && !startsADay {
 					t.Fatalf("%+v: after %d comes [%d, %d), and %d is in [%d, %d)", l, previous, start, end, inside, sameStart, sameEnd)
 				}
 				previous = end

@@ -11,6 +11,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -23,7 +24,7 @@ type Layer interface {
 
 // A Call is one operation on one to eight records. A Take charges all its members or none.
 type Call struct {
-	Op      store.Op // never TakeAll, which is only how a store is asked for several Takes
+	Op      protocol.Op // never TakeAll, which is only how a store is asked for several Takes
 	Members []*Member
 
 	// LastFailure belongs to the HTTP request that the call is for. It may be nil.
@@ -42,13 +43,13 @@ type Call struct {
 // A pooledCall has room for its members, so that a call allocates nothing.
 type pooledCall struct {
 	Call
-	members [store.MaxMembers]*Member
+	members [protocol.MaxMembers]*Member
 }
 
 var calls = sync.Pool{New: func() any { return new(pooledCall) }}
 
 // Do makes a call of the members, and passes it to layer.
-func Do(ctx context.Context, layer Layer, op store.Op, last *LastFailure, members ...*Member) error {
+func Do(ctx context.Context, layer Layer, op protocol.Op, last *LastFailure, members ...*Member) error {
 	c := calls.Get().(*pooledCall)
 	c.Op, c.LastFailure, c.Members = op, last, c.members[:len(members)]
 	copy(c.Members, members)
@@ -61,17 +62,19 @@ func Do(ctx context.Context, layer Layer, op store.Op, last *LastFailure, member
 
 // Decides reports whether c asks for quota or uses it, as opposed to managing a record or its permits.
 func (c *Call) Decides() bool {
-	return c.Op == store.Take || c.Op == store.Peek || c.Op == store.Charge
+	return c.Op == protocol.Take || c.Op == protocol.Peek || c.Op == protocol.Charge
 }
 
 // FreesQuota reports whether c is an operator's call that may let a refused caller in.
 func (c *Call) FreesQuota() bool {
-	return c.Op == store.Unban || c.Op == store.Reset || c.Op == store.Grant || c.Op == store.Regrant || c.Op == store.Boost ||
-		c.Op == store.Pause && c.Duration == 0
+	return c.Op == protocol.Unban || c.Op == protocol.Reset || c.Op == protocol.Grant || c.Op == protocol.Regrant || c.Op == protocol.Boost ||
+		c.Op == protocol.Pause && c.Duration == 0
 }
 
 // IsOperators reports whether c changes what a key is allowed, as opposed to using it.
-func (c *Call) IsOperators() bool { return c.Op == store.Ban || c.Op == store.Pause || c.FreesQuota() }
+func (c *Call) IsOperators() bool {
+	return c.Op == protocol.Ban || c.Op == protocol.Pause || c.FreesQuota()
+}
 
 // Refused reports whether any member was refused.
 func (c *Call) Refused() bool { return slices.ContainsFunc(c.Members, (*Member).Refused) }

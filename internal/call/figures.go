@@ -6,13 +6,13 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // This file picks, from a member's result, the figures that a caller is shown.
 
 // Limits returns the limits that the result's usage was counted under.
-func (m *Member) Limits() []store.Limit {
+func (m *Member) Limits() []protocol.Limit {
 	if m.Failure != nil && m.Failure.Limits != nil {
 		return m.Failure.Limits
 	}
@@ -28,7 +28,7 @@ func (m *Member) Limit(i int) limit.Limit {
 }
 
 // Uncapped reports whether u, which is one of the member's, is for a limit that refuses nothing.
-func (m *Member) Uncapped(u *store.Usage) bool {
+func (m *Member) Uncapped(u *protocol.Usage) bool {
 	for i := range m.Usage {
 		if u == &m.Usage[i] {
 			return new(m.Limit(i)).Uncapped()
@@ -42,10 +42,10 @@ func (m *Member) KeptUntil() time.Time {
 	var kept time.Duration
 	for i := range m.Usage {
 		switch l := algo.Boosted(m.Limits()[i], m.Standing().Factor); l.Algorithm {
-		case store.Sliding:
+		case protocol.Sliding:
 			kept = max(kept, l.Window)
-		case store.Bucket:
-			kept = max(kept, time.Duration(min(float64(l.Window)*float64(m.Cost)/float64(max(l.Count, 1)), float64(store.MaxDuration))))
+		case protocol.Bucket:
+			kept = max(kept, time.Duration(min(float64(l.Window)*float64(m.Cost)/float64(max(l.Count, 1)), float64(protocol.MaxDuration))))
 		default:
 			kept = max(kept, m.Usage[i].Reset)
 		}
@@ -56,7 +56,7 @@ func (m *Member) KeptUntil() time.Time {
 // BannedByHand reports whether the key has a ban that no penalty of its policy explains.
 func (m *Member) BannedByHand() bool {
 	s := m.Standing()
-	explains := func(p store.Penalty) bool { return p.Share == 0 && p.Strikes <= s.Strikes && p.Duration >= s.Ban }
+	explains := func(p protocol.Penalty) bool { return p.Share == 0 && p.Strikes <= s.Strikes && p.Duration >= s.Ban }
 	return s.Ban > 0 && !s.Block && (s.Strikes == 0 || len(m.Policy.Penalties) > 0 && !slices.ContainsFunc(m.Policy.Penalties, explains))
 }
 
@@ -76,7 +76,7 @@ func (m *Member) Wait() time.Duration {
 const maxFallbackWait = 10 * time.Second
 
 // WaitFor returns how long it is until one of the member's limits has room.
-func (m *Member) WaitFor(u *store.Usage) time.Duration {
+func (m *Member) WaitFor(u *protocol.Usage) time.Duration {
 	if m.LookupFailed {
 		return min(u.Wait, maxFallbackWait)
 	}
@@ -92,7 +92,7 @@ func (m *Member) Waited() time.Duration {
 }
 
 // Remaining returns the units that are left under one of the member's limits.
-func (m *Member) Remaining(u *store.Usage) int64 {
+func (m *Member) Remaining(u *protocol.Usage) int64 {
 	if m.Barred() > 0 {
 		return 0
 	}
@@ -100,7 +100,7 @@ func (m *Member) Remaining(u *store.Usage) int64 {
 }
 
 // Tightest returns the limit with the least left, or nil if nothing was counted.
-func (m *Member) Tightest() (tightest *store.Usage) {
+func (m *Member) Tightest() (tightest *protocol.Usage) {
 	for i := range m.Usage {
 		if u := &m.Usage[i]; tightest == nil || hasLessLeft(u, tightest) {
 			tightest = u
@@ -110,7 +110,7 @@ func (m *Member) Tightest() (tightest *store.Usage) {
 }
 
 // Slowest returns the limit with the longest wait, or nil if nothing was counted.
-func (m *Member) Slowest() (slowest *store.Usage) {
+func (m *Member) Slowest() (slowest *protocol.Usage) {
 	for i := range m.Usage {
 		if u := &m.Usage[i]; slowest == nil || u.Wait > slowest.Wait || u.Wait == slowest.Wait && hasLessLeft(u, slowest) {
 			slowest = u
@@ -132,7 +132,7 @@ func (m *Member) TighterThan(other *Member) bool {
 }
 
 // hasLessLeft puts any rate before a limit in flight, which is no quota to pace oneself by.
-func hasLessLeft(a, b *store.Usage) bool {
+func hasLessLeft(a, b *protocol.Usage) bool {
 	if a.InFlight != b.InFlight {
 		return b.InFlight
 	}

@@ -5,13 +5,13 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Member is the part of a call that is about one record: what is asked, and
 // then the result. Once the call has returned, nobody changes it.
 type Member struct {
-	Key    store.Key
+	Key    protocol.Key
 	Policy *Policy
 	Cost   int64
 	Outage *OutageMode
@@ -52,8 +52,8 @@ type Member struct {
 // A Policy is limits, and the penalties for going over them. It never changes.
 type Policy struct {
 	Tier      string
-	Limits    []store.Limit // none if unlimited
-	Penalties []store.Penalty
+	Limits    []protocol.Limit // none if unlimited
+	Penalties []protocol.Penalty
 	Period    time.Duration
 
 	Billing  []limit.Billing // one for each limit, or nil if none has any
@@ -81,7 +81,7 @@ func (p *Policy) Notifies() bool {
 }
 
 // InFlight returns the policy's limit in flight, or nil.
-func (p *Policy) InFlight() *store.Limit {
+func (p *Policy) InFlight() *protocol.Limit {
 	if i := algo.InFlightAmong(p.Limits); i >= 0 {
 		return &p.Limits[i]
 	}
@@ -94,9 +94,9 @@ func (p *Policy) OnlyInFlight() bool { return len(p.Limits) == 1 && p.InFlight()
 // An OutageMode is what happens to a member that the store cannot decide.
 type OutageMode struct {
 	Kind      OutageKind
-	Instances int64         // among which Local divides the limits; zero is one
-	Limits    []store.Limit // for ByAddress
-	Address   string        // whom ByAddress counts, if not the member's key
+	Instances int64            // among which Local divides the limits; zero is one
+	Limits    []protocol.Limit // for ByAddress
+	Address   string           // whom ByAddress counts, if not the member's key
 }
 
 // An OutageKind is a way to do without the store.
@@ -115,7 +115,7 @@ func (o *OutageMode) Divides() bool { return o.Kind == Local && o.Instances > 1 
 
 // Patience says how long a member may wait for room.
 type Patience struct {
-	Max time.Duration // may be store.Forever; with zero, the call waits only for its other members
+	Max time.Duration // may be protocol.Forever; with zero, the call waits only for its other members
 
 	// Choose returns the policy that is in force after a wait, and [Member.LookupFailed].
 	Choose func() (_ *Policy, lookupFailed bool)
@@ -135,11 +135,11 @@ type Permit struct {
 }
 
 // Amounts returns how many units op adds to the member's record, and how many it gives back first.
-func (m *Member) Amounts(op store.Op) (cost, refund int64) {
+func (m *Member) Amounts(op protocol.Op) (cost, refund int64) {
 	switch {
 	case m.Replaces == nil:
 		return m.Cost, 0
-	case op == store.Charge:
+	case op == protocol.Charge:
 		change := m.Cost - m.Replaces.Receipt.Cost
 		return max(change, 0), max(-change, 0)
 	}

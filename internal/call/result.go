@@ -4,7 +4,7 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Reason says why a member was refused.
@@ -34,18 +34,18 @@ func (r Reason) Undecided() bool { return r >= Unavailable }
 //
 // Every request carries one, and its size shows in the speed. So what most results lack is behind pointers.
 type Result struct {
-	// These are as in [store.Result]. There is no usage if nothing was counted.
-	Usage    []store.Usage
-	Receipt  store.Receipt
+	// These are as in [protocol.Result]. There is no usage if nothing was counted.
+	Usage    []protocol.Usage
+	Receipt  protocol.Receipt
 	now      int64 // in Unix nanoseconds
-	standing *store.Standing
+	standing *protocol.Standing
 
 	Latency time.Duration // of the call to the store, if there was one
 	Failure *Failure      // nil if the store decided
 
 	Reason    Reason
 	Penalized bool
-	Forgotten bool // as in [store.Result]
+	Forgotten bool // as in [protocol.Result]
 	Conflict  bool // a Regrant found another grant than it expected
 	Degraded  bool // the outage mode decided
 }
@@ -54,29 +54,29 @@ type Result struct {
 type Failure struct {
 	Err error
 
-	Limits    []store.Limit // under which this process counted, if it did
-	ByAddress bool          // what it counted was the request and the address, and not the cost and the key
+	Limits    []protocol.Limit // under which this process counted, if it did
+	ByAddress bool             // what it counted was the request and the address, and not the cost and the key
 
 	// Refund gives back units of the charge that this process counted, to some or all of
 	// its limits. It is nil if there is no such charge.
-	Refund func(limits []store.Limit, units int64)
+	Refund func(limits []protocol.Limit, units int64)
 }
 
 // SetAnswer makes r what a store has answered to op. It keeps the latency.
-func (r *Result) SetAnswer(op store.Op, res *store.Result) {
+func (r *Result) SetAnswer(op protocol.Op, res *protocol.Result) {
 	r.Usage, r.Receipt, r.now, r.standing, r.Failure = res.Usage, res.Receipt, res.Now.UnixNano(), nil, nil
 	r.Reason, r.Penalized, r.Degraded = Admitted, res.Penalized, false
-	r.Forgotten, r.Conflict = res.Forgotten, op == store.Regrant && !res.Allowed
+	r.Forgotten, r.Conflict = res.Forgotten, op == protocol.Regrant && !res.Allowed
 	if s := &res.Standing; s.Strikes != 0 || s.Ticket != 0 || s.NextStrike|s.Ban|s.Demotion|s.Boost|s.Pause != 0 {
 		r.standing = new(res.Standing)
 	}
-	if !res.Allowed && (op == store.Take || op == store.Peek) {
+	if !res.Allowed && (op == protocol.Take || op == protocol.Peek) {
 		r.Reason = r.refusalReason()
 	}
 }
 
 func (r *Result) refusalReason() Reason {
-	tooCostly := slices.ContainsFunc(r.Usage, func(u store.Usage) bool { return u.Wait == store.Forever })
+	tooCostly := slices.ContainsFunc(r.Usage, func(u protocol.Usage) bool { return u.Wait == protocol.Forever })
 	switch s := r.Standing(); {
 	case s.Ban > 0 && s.Block:
 		return Blocked
@@ -86,7 +86,7 @@ func (r *Result) refusalReason() Reason {
 		return Paused
 	case !tooCostly && r.RateWait() == 0 && r.LacksPermit():
 		return InFlight
-	case s.Demotion > 0 && (!tooCostly || s.Demotion == store.Forever):
+	case s.Demotion > 0 && (!tooCostly || s.Demotion == protocol.Forever):
 		return Demoted
 	case tooCostly:
 		return TooCostly
@@ -110,10 +110,10 @@ func (r *Result) After(span time.Duration) time.Time {
 	return r.Now().Add(span)
 }
 
-var cleanStanding store.Standing
+var cleanStanding protocol.Standing
 
 // Standing returns the key's strikes and penalties, which the caller must not modify.
-func (r *Result) Standing() *store.Standing {
+func (r *Result) Standing() *protocol.Standing {
 	if r.standing == nil {
 		return &cleanStanding
 	}
@@ -155,7 +155,7 @@ func (r *Result) Units() int64 {
 
 // LacksPermit reports whether a request that needs a permit would find none.
 func (r *Result) LacksPermit() bool {
-	return slices.ContainsFunc(r.Usage, func(u store.Usage) bool { return u.InFlight && u.Wait > 0 })
+	return slices.ContainsFunc(r.Usage, func(u protocol.Usage) bool { return u.InFlight && u.Wait > 0 })
 }
 
 // RateWait returns how long any ban or pause lasts, or a rate has no room. It leaves out the wait for a permit.
@@ -170,8 +170,8 @@ func (r *Result) RateWait() time.Duration {
 }
 
 // Aged returns what the store would say once age has passed, if nothing else changed.
-func (r *Result) Aged(age time.Duration) store.Result {
-	res := store.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing()}
+func (r *Result) Aged(age time.Duration) protocol.Result {
+	res := protocol.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing()}
 	s := &res.Standing
 	s.NextStrike, s.Ban, s.Demotion = Shorten(s.NextStrike, age), Shorten(s.Ban, age), Shorten(s.Demotion, age)
 	if s.Pause, s.Boost = Shorten(s.Pause, age), Shorten(s.Boost, age); s.Boost == 0 {
@@ -187,7 +187,7 @@ func (r *Result) Aged(age time.Duration) store.Result {
 
 // Shorten returns what is left of d after age.
 func Shorten(d, age time.Duration) time.Duration {
-	if d == store.Forever {
+	if d == protocol.Forever {
 		return d
 	}
 	return max(d-age, 0)
@@ -199,7 +199,7 @@ func (m *Member) WithoutCharge() Result {
 	if !r.Charged() {
 		return r
 	}
-	r.Usage, r.Receipt = slices.Clone(r.Usage), store.Receipt{}
+	r.Usage, r.Receipt = slices.Clone(r.Usage), protocol.Receipt{}
 	for i := range r.Usage {
 		if u := &r.Usage[i]; !u.InFlight {
 			u.Used, u.Wait = u.Used-m.Receipt.Cost, 0

@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -78,7 +79,7 @@ func (a *App) Errors() []string {
 func Name(account string) string { return Key(account).String() }
 
 // Key returns the key of an account's record.
-func Key(account string) store.Key { return store.Key{Rule: "api", Kind: "account", ID: account} }
+func Key(account string) protocol.Key { return protocol.Key{Rule: "api", Kind: "account", ID: account} }
 
 // Take makes one request.
 func (a *App) Take(account string) ratelimit.Decision {

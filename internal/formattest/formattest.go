@@ -17,19 +17,20 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
 // A Record is stored bytes, and what a Peek must find in them at a given time.
 type Record struct {
 	About    string
-	Key      store.Key
+	Key      protocol.Key
 	Name     string
 	Hex      string
 	At       int64
-	Limits   []store.Limit
-	Usage    []store.Usage
-	Standing store.Standing
+	Limits   []protocol.Limit
+	Usage    []protocol.Usage
+	Standing protocol.Standing
 
 	Data []byte `json:"-"`
 }
@@ -54,7 +55,7 @@ func read(t testing.TB, name string) (records []Record) {
 	return records
 }
 
-// Storage reaches under a store. Names are those of store.Key.String.
+// Storage reaches under a store. Names are those of protocol.Key.String.
 type Storage struct {
 	OpenAt func(t *testing.T, now func() time.Time) store.Store
 	Put    func(name string, data []byte)
@@ -65,8 +66,8 @@ type Storage struct {
 func Run(t *testing.T, s Storage) {
 	var r Record
 	st := s.OpenAt(t, func() time.Time { return time.UnixMilli(r.At) })
-	do := func(op store.Op) (store.Result, error) {
-		return st.Do(t.Context(), store.Request{Op: op, Key: r.Key, Timeout: time.Minute, Cost: 1, Limits: r.Limits, Duration: time.Hour})
+	do := func(op protocol.Op) (protocol.Result, error) {
+		return st.Do(t.Context(), protocol.Request{Op: op, Key: r.Key, Timeout: time.Minute, Cost: 1, Limits: r.Limits, Duration: time.Hour})
 	}
 	records := AllRecords(t)
 	dayAndSliding := records[slices.IndexFunc(records, func(r Record) bool {
@@ -77,7 +78,7 @@ func Run(t *testing.T, s Storage) {
 		for _, r = range records {
 			assert.Equal(t, r.Name, r.Key.String(), r.About)
 			s.Put(r.Name, r.Data)
-			for _, op := range []store.Op{store.Peek, store.Probe, store.Peek} { // read, write back, read again
+			for _, op := range []protocol.Op{protocol.Peek, protocol.Probe, protocol.Peek} { // read, write back, read again
 				res, err := do(op)
 				require.NoError(t, err, r.About)
 				assert.False(t, res.Repaired, r.About)
@@ -91,8 +92,8 @@ func Run(t *testing.T, s Storage) {
 	t.Run("a record goes back to format 1 when its period has ended", func(t *testing.T) {
 		r = dayAndSliding
 		s.Put(r.Name, r.Data)
-		r.At, r.Limits = r.At+store.Day.Milliseconds(), r.Limits[:1]
-		_, err := do(store.Take)
+		r.At, r.Limits = r.At+protocol.Day.Milliseconds(), r.Limits[:1]
+		_, err := do(protocol.Take)
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, s.Get(r.Name)[2])
 	})
@@ -101,7 +102,7 @@ func Run(t *testing.T, s Storage) {
 		r = records[slices.IndexFunc(records, func(r Record) bool { return r.About == "a boost alone" })]
 		s.Put(r.Name, r.Data)
 		r.At += time.Hour.Milliseconds()
-		_, err := do(store.Take)
+		_, err := do(protocol.Take)
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, s.Get(r.Name)[2])
 	})
@@ -110,7 +111,7 @@ func Run(t *testing.T, s Storage) {
 	t.Run("a newer format is left alone", func(t *testing.T) {
 		for _, data := range [][]byte{[]byte("\xa7R\x02"), slices.Concat([]byte("\xa7R\x02"), r.Data[3:]), slices.Concat([]byte("\xa7R\x03"), dayAndSliding.Data[3:]), []byte("\xa7R\x04")} {
 			s.Put(r.Name, data)
-			for op := store.Take; op <= store.Probe; op++ {
+			for op := protocol.Take; op <= protocol.Probe; op++ {
 				_, err := do(op)
 				require.ErrorIs(t, err, store.ErrNewerFormat)
 				assert.Equal(t, data, s.Get(r.Name))
@@ -122,7 +123,7 @@ func Run(t *testing.T, s Storage) {
 		for _, data := range [][]byte{[]byte("7"), []byte("garbage"), make([]byte, 100_000), r.Data[:30], append(slices.Clone(r.Data), 0)} {
 			s.Put(r.Name, data)
 			for i, repaired := range []bool{true, false} {
-				res, err := do(store.Take)
+				res, err := do(protocol.Take)
 				require.NoError(t, err)
 				assert.Equal(t, repaired, res.Repaired)
 				assert.EqualValues(t, i+1, res.Usage[0].Used)
@@ -139,7 +140,7 @@ func Run(t *testing.T, s Storage) {
 				data[len(data)-1-rng.IntN(1+rng.IntN(len(data)-3))] = byte(rng.Uint32())
 			}
 			s.Put(r.Name, data)
-			_, err := do(store.Take)
+			_, err := do(protocol.Take)
 			if data[2] == 1 || !errors.Is(err, store.ErrNewerFormat) { // which damage to a later format can look like
 				require.NoError(t, err, "%x", data)
 			}

@@ -5,7 +5,7 @@ import (
 	"encoding/binary"
 	"hash/maphash"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The seeds are secret and per process, so a caller cannot aim at a collision.
@@ -15,7 +15,7 @@ var seeds = [2]maphash.Seed{maphash.MakeSeed(), maphash.MakeSeed()}
 type Sum [2]uint64
 
 // Of hashes k.
-func Of(k *store.Key) Sum {
+func Of(k *protocol.Key) Sum {
 	b := make([]byte, 0, 160)
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(k.Rule)))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(k.Route)))

@@ -9,12 +9,12 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
 	// NoCap is the count that the store is given for a soft limit without a cap.
-	NoCap = store.MaxCount
+	NoCap = protocol.MaxCount
 
 	maxThresholds = 8
 	maxShare      = 100 * WholeShare
@@ -102,9 +102,9 @@ func (l Limit) checkBilling() error {
 	const calendarLimit = `a calendar limit, such as "1000/month" or "100/d in UTC"`
 	thresholds := l.Thresholds()
 	switch {
-	case l.Soft && l.Algorithm != store.Calendar:
+	case l.Soft && l.Algorithm != protocol.Calendar:
 		return errors.New("overage is counted by period, so only " + calendarLimit + ", can be soft")
-	case len(thresholds) > 0 && l.Algorithm != store.Calendar:
+	case len(thresholds) > 0 && l.Algorithm != protocol.Calendar:
 		return errors.New("a threshold is raised once in a period, so it needs " + calendarLimit)
 	case l.Included() < 0:
 		return errors.New("the count is negative")

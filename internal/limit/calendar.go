@@ -5,11 +5,11 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/calendar"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // PerMonth returns a limit of count units in each calendar month in UTC.
-func PerMonth(count int) Limit { return Per(count, store.Month).As(store.Calendar, 0) }
+func PerMonth(count int) Limit { return Per(count, protocol.Month).As(protocol.Calendar, 0) }
 
 // In returns l as a calendar limit in a zone.
 func (l Limit) In(zone *time.Location) Limit {
@@ -18,11 +18,11 @@ func (l Limit) In(zone *time.Location) Limit {
 		return l.mistaken("the time zone is nil")
 	case s.Start.Day != 0:
 		return l.mistaken("In has to come before From, which reads its anchor in the zone")
-	case s.Algorithm == store.Fixed || s.Algorithm == store.Bucket:
+	case s.Algorithm == protocol.Fixed || s.Algorithm == protocol.Bucket:
 		return l.mistaken("a fixed window or a bucket has no time zone")
-	case s.Algorithm == store.InFlight:
+	case s.Algorithm == protocol.InFlight:
 		return l.mistaken("a limit in flight has no time zone")
-	case s.Algorithm != store.Calendar && s.Window != store.Day && s.Window != store.Week:
+	case s.Algorithm != protocol.Calendar && s.Window != protocol.Day && s.Window != protocol.Week:
 		return l.mistaken("only a day, a week or a month has a time zone")
 	}
 	name := zone.String()
@@ -32,7 +32,7 @@ func (l Limit) In(zone *time.Location) Limit {
 	if name == "UTC" {
 		name = ""
 	}
-	l.Algorithm, l.Start.Zone = store.Calendar, name
+	l.Algorithm, l.Start.Zone = protocol.Calendar, name
 	return l
 }
 
@@ -64,7 +64,7 @@ func (l Limit) From(anchor time.Time) Limit {
 }
 
 func (l Limit) fromDay(day int, timeOfDay time.Duration) Limit {
-	if l.Algorithm != store.Calendar || l.Window != store.Month {
+	if l.Algorithm != protocol.Calendar || l.Window != protocol.Month {
 		return l.mistaken("only a month has a billing anchor")
 	}
 	l.Start.Day, l.Start.Time = day, timeOfDay

@@ -6,16 +6,16 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // String returns the limit in the form that [Parse] reads, such as "100/m".
 func (l Limit) String() string {
-	if l.Algorithm == store.InFlight {
+	if l.Algorithm == protocol.InFlight {
 		return l.inFlightText() + l.billingText()
 	}
 	text := strconv.FormatInt(l.Included(), 10) + "/" + l.Shape()
-	if l.Algorithm == store.Bucket {
+	if l.Algorithm == protocol.Bucket {
 		text += " " + strconv.FormatInt(l.Burst, 10)
 	}
 	return text + l.billingText()
@@ -23,10 +23,10 @@ func (l Limit) String() string {
 
 // Shape names the window and the algorithm, which is what usage belongs to.
 func (l Limit) Shape() string {
-	if l.Algorithm == store.Calendar {
+	if l.Algorithm == protocol.Calendar {
 		return l.calendarShape()
 	}
-	if l.Algorithm == store.InFlight {
+	if l.Algorithm == protocol.InFlight {
 		return "in flight"
 	}
 	window := l.Window.String()
@@ -35,7 +35,7 @@ func (l Limit) Shape() string {
 	} else if n > 1 {
 		window = strconv.FormatInt(n, 10) + unit
 	}
-	return window + [...]string{store.Fixed: " fixed", store.Aligned: " aligned", store.Bucket: " burst"}[l.Algorithm]
+	return window + [...]string{protocol.Fixed: " fixed", protocol.Aligned: " aligned", protocol.Bucket: " burst"}[l.Algorithm]
 }
 
 // InLargestUnit returns d as a number of the largest unit that divides it, such
@@ -53,8 +53,8 @@ func InLargestUnit(d time.Duration) (n int64, unit string) {
 // calendarShape is [Limit.Shape] for a calendar limit.
 func (l Limit) calendarShape() string {
 	start := l.Start
-	if l.Window != store.Month {
-		return map[time.Duration]string{store.Day: "d", store.Week: "w"}[l.Window] + " in " + cmp.Or(start.Zone, "UTC")
+	if l.Window != protocol.Month {
+		return map[time.Duration]string{protocol.Day: "d", protocol.Week: "w"}[l.Window] + " in " + cmp.Or(start.Zone, "UTC")
 	}
 	text := "month"
 	if start.Zone != "" {

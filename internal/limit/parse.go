@@ -10,7 +10,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -40,12 +40,12 @@ var timeUnits = []struct {
 	size  time.Duration
 	names string // the first is the one printed
 }{
-	{store.Day, "d day days"},
+	{protocol.Day, "d day days"},
 	{time.Hour, "h hr hrs hour hours"},
 	{time.Minute, "m min mins minute minutes"},
 	{time.Second, "s sec secs second seconds"},
 	{time.Millisecond, "ms millisecond milliseconds"},
-	{store.Week, "w wk week weeks"}, // never printed, as days come first
+	{protocol.Week, "w wk week weeks"}, // never printed, as days come first
 }
 
 // Parse reads one limit. Its error quotes the text, and shows what to write if it can tell.
@@ -124,21 +124,21 @@ func parseRate(text string) (Limit, error) {
 	if err != nil {
 		return Limit{}, err
 	}
-	if window > store.MaxDuration/time.Duration(windows) {
+	if window > protocol.MaxDuration/time.Duration(windows) {
 		return Limit{}, fmt.Errorf("the count %s is whole only over a window above ten years", countText)
 	}
 	l := Per(count, window*time.Duration(windows))
 	switch {
 	case algorithm == "fixed":
-		l = l.As(store.Fixed, 0)
+		l = l.As(protocol.Fixed, 0)
 	case algorithm == "aligned":
-		l = l.As(store.Aligned, 0)
+		l = l.As(protocol.Aligned, 0)
 	case burstText != "":
 		burst, err := parseCount("burst", burstText)
 		if err != nil {
 			return Limit{}, err
 		}
-		l = l.As(store.Bucket, burst)
+		l = l.As(protocol.Bucket, burst)
 	}
 	if err := l.Check(); err != nil {
 		return Limit{}, err
@@ -192,7 +192,7 @@ func parseWindow(text string) (time.Duration, error) {
 	if text == "" {
 		return 0, errors.New("the window is missing")
 	}
-	total, previous := new(big.Rat), store.Forever
+	total, previous := new(big.Rat), protocol.Forever
 	for rest := text; rest != ""; {
 		m := windowPart.FindStringSubmatch(rest)
 		if m == nil || m[1] == "" && m[0] != text {
@@ -215,7 +215,7 @@ func parseWindow(text string) (time.Duration, error) {
 	switch {
 	case !total.IsInt():
 		return 0, fmt.Errorf("the window %q is not whole milliseconds", text)
-	case total.Cmp(big.NewRat(store.MaxDuration.Milliseconds(), 1)) > 0:
+	case total.Cmp(big.NewRat(protocol.MaxDuration.Milliseconds(), 1)) > 0:
 		return 0, errors.New("the window is above ten years")
 	}
 	return time.Duration(total.Num().Int64()) * time.Millisecond, nil

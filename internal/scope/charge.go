@@ -6,7 +6,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer is where one limiter's charges go. Both its fields have to be set.
@@ -21,7 +21,7 @@ type Layer struct {
 // settle changes m's charge to cost, and returns the member that did so. It works after ctx has ended.
 func (l *Layer) settle(ctx context.Context, m *call.Member, cost int64) (*call.Member, error) {
 	settlement := m.Settlement(cost)
-	err := call.Do(context.WithoutCancel(ctx), l.Next, store.Charge, From(ctx).LastFailure(), settlement)
+	err := call.Do(context.WithoutCancel(ctx), l.Next, protocol.Charge, From(ctx).LastFailure(), settlement)
 	for s := settlement; s != nil; s = s.Trial {
 		// A settlement in doubt is not made again, so it is reported now or never.
 		if units := s.Replaces.Units(); (!s.Refused() || fault.MayHaveApplied(s.Err())) && units > 0 && cost != units {
@@ -101,7 +101,7 @@ func (c *Charge) SettleAndPeek(ctx context.Context, cost int64) (*call.Member, e
 	}
 	m = c.Member().Settlement(1)
 	m.Replaces, m.Fresh = nil, true
-	if err = call.Do(context.WithoutCancel(ctx), c.Layer.Next, store.Peek, From(ctx).LastFailure(), m); err == nil {
+	if err = call.Do(context.WithoutCancel(ctx), c.Layer.Next, protocol.Peek, From(ctx).LastFailure(), m); err == nil {
 		m.Reason, m.Cost = call.Admitted, cost
 	}
 	return m, err
@@ -125,7 +125,7 @@ func (c *Charge) Confirm(ctx context.Context) {
 // Release gives up any permit that came with the charge.
 func (c *Charge) Release(ctx context.Context) {
 	if c.First.HoldsPermit() {
-		_ = call.Do(ctx, c.Layer.Next, store.Release, From(ctx).LastFailure(), c.First.Release()) // A failure is retried below.
+		_ = call.Do(ctx, c.Layer.Next, protocol.Release, From(ctx).LastFailure(), c.First.Release()) // A failure is retried below.
 	}
 }
 

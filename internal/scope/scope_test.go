@@ -11,7 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/auth"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // rules are those of one limiter, each with a limit of 100.
@@ -50,15 +50,15 @@ func (r rules) used(rule string) int64 { return r.next.Used(member(rule, 1))[0] 
 func TestAHigherCostReplacesTheChargeInOneCall(t *testing.T) {
 	r := newRules()
 	r.mount(r.mount(r.mount(t.Context(), "api", 2), "api", 1), "api", 100)
-	assert.Equal(t, []store.Op{store.Take, store.Take}, r.next.Ops())
+	assert.Equal(t, []protocol.Op{protocol.Take, protocol.Take}, r.next.Ops())
 	assert.EqualValues(t, 100, r.used("api"))
 }
 
 func TestARaiseThatNeverLeftStillRefunds(t *testing.T) {
 	r := newRules()
 	outer := r.mount(t.Context(), "api", 2)
-	r.next.Before(func(req *store.Request) error {
-		if req.Op == store.Take {
+	r.next.Before(func(req *protocol.Request) error {
+		if req.Op == protocol.Take {
 			return calltest.ErrDown
 		}
 		return nil

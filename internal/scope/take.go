@@ -8,7 +8,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Use is what one request asks of one rule.
@@ -69,7 +69,7 @@ func (u *Use) Asked() *call.Member {
 }
 
 // Earlier returns the charge to a record that an entry around e has made and not settled, or nil.
-func (e *Entry) Earlier(l *Layer, key *store.Key) *Charge {
+func (e *Entry) Earlier(l *Layer, key *protocol.Key) *Charge {
 	for u := range e.outer.charged() {
 		if c := u.Charge(); c.Layer == l && c.First.Key == *key && !c.settled.Load() {
 			return c
@@ -79,7 +79,7 @@ func (e *Entry) Earlier(l *Layer, key *store.Key) *Charge {
 }
 
 // holdsPermit reports whether an entry around e has a permit on a record. A request needs only one.
-func (e *Entry) holdsPermit(l *Layer, key *store.Key) bool {
+func (e *Entry) holdsPermit(l *Layer, key *protocol.Key) bool {
 	for u := range e.outer.charged() {
 		if c := &u.Own; c.Layer == l && c.First.HoldsPermit() && c.First.Key == *key {
 			return true
@@ -100,7 +100,7 @@ func (e *Entry) Take(uses ...*Use) {
 			}
 		}()
 	}
-	var room [store.MaxMembers]*call.Member
+	var room [protocol.MaxMembers]*call.Member
 	members := room[:0]
 	for _, u := range uses {
 		if u.Charge() == nil {
@@ -114,7 +114,7 @@ func (e *Entry) Take(uses ...*Use) {
 	for i := range raises {
 		raises[i].begin(e, len(members) == 1)
 	}
-	_ = call.Do(e, uses[0].Own.Layer.Next, store.Take, e.LastFailure(), members...) // The members have the error.
+	_ = call.Do(e, uses[0].Own.Layer.Next, protocol.Take, e.LastFailure(), members...) // The members have the error.
 	for i := range raises {
 		raises[i].finish(e, slices.ContainsFunc(members, (*call.Member).Refused))
 	}
@@ -130,7 +130,7 @@ type raise struct {
 // share gives the uses any earlier charge that covers their cost, and returns those that have to raise one.
 func (e *Entry) share(uses []*Use) (raises []raise) {
 	// Locks are taken in one order, so that two sub-requests cannot deadlock.
-	inOrder := append(make([]*Use, 0, store.MaxMembers), uses...)
+	inOrder := append(make([]*Use, 0, protocol.MaxMembers), uses...)
 	slices.SortFunc(inOrder, func(a, b *Use) int { return strings.Compare(a.Own.First.Key.Rule, b.Own.First.Key.Rule) })
 	for _, u := range inOrder {
 		m := &u.Own.First
@@ -187,7 +187,7 @@ func (r *raise) finish(e *Entry, refused bool) {
 		c.settled.Store(true)
 	default: // Another sub-request is served on the old charge, so it is made again, whether or not there is room.
 		again := &call.Member{Key: old.Key, Policy: old.Policy, Cost: old.Cost, Outage: old.Outage, LookupFailed: old.LookupFailed}
-		_ = call.Do(context.WithoutCancel(e), c.Layer.Next, store.Charge, e.LastFailure(), again)
+		_ = call.Do(context.WithoutCancel(e), c.Layer.Next, protocol.Charge, e.LastFailure(), again)
 		if c.raise(again); again.Units() > 0 {
 			c.Layer.OnSettle(e, &call.Member{Key: again.Key, Policy: again.Policy, Result: again.WithoutCharge()}, again, again.Units())
 		}
@@ -234,8 +234,8 @@ func (e *Entry) Confirm() {
 }
 
 // Keys yields the keys that the request has been decided under, on the way to e.
-func (e *Entry) Keys() iter.Seq[*store.Key] {
-	return func(yield func(*store.Key) bool) {
+func (e *Entry) Keys() iter.Seq[*protocol.Key] {
+	return func(yield func(*protocol.Key) bool) {
 		for u := range e.charged() {
 			if !yield(&u.Charge().First.Key) {
 				return

@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -284,20 +285,20 @@ func (l *ledger) noteAudit(rec record, limits []ratelimit.Usage) {
 }
 
 // noteCall follows a call that has reached the store, or failed to.
-func (l *ledger) noteCall(instance int, req *store.Request, sent time.Time, err error, callerLeft bool) {
+func (l *ledger) noteCall(instance int, req *protocol.Request, sent time.Time, err error, callerLeft bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastCall = time.Now()
-	if err != nil && !callerLeft && req.Op != store.Probe {
+	if err != nil && !callerLeft && req.Op != protocol.Probe {
 		l.failures[instance] = append(l.failures[instance], l.lastCall)
 	}
 	// Usage that is written back in the last moment of a period may land in the next.
-	crossed := req.Op == store.Charge && !sent.Truncate(alignment).Equal(l.lastCall.Truncate(alignment))
+	crossed := req.Op == protocol.Charge && !sent.Truncate(alignment).Equal(l.lastCall.Truncate(alignment))
 	if !errors.Is(err, errNoAnswer) && !crossed {
 		return
 	}
 	for _, m := range append(slices.Clip(req.Members), *req) {
-		if b := l.bookOf(m.Key.Rule, m.Key.ID); b != nil && (m.Op == store.Take || m.Op == store.Charge) {
+		if b := l.bookOf(m.Key.Rule, m.Key.ID); b != nil && (m.Op == protocol.Take || m.Op == protocol.Charge) {
 			b.inDoubt += int(m.Cost + m.Refund)
 		}
 	}

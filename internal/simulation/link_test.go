@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -42,13 +43,13 @@ type link struct {
 	ledger   *ledger
 }
 
-func (l link) Node(store.Key) string { return "store" }
+func (l link) Node(protocol.Key) string { return "store" }
 
 func (l link) TakesAll() bool { return l.ledger.atomic }
 
-func (l link) Do(ctx context.Context, req store.Request) (store.Result, error) {
+func (l link) Do(ctx context.Context, req protocol.Request) (protocol.Result, error) {
 	if err := ctx.Err(); err != nil {
-		return store.Result{}, fmt.Errorf("%w: %w", store.ErrNotApplied, err)
+		return protocol.Result{}, fmt.Errorf("%w: %w", store.ErrNotApplied, err)
 	}
 	sent := time.Now()
 	time.Sleep(l.ledger.latency)
@@ -58,22 +59,22 @@ func (l link) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	return res, err
 }
 
-func (l link) deliver(ctx context.Context, req store.Request) (store.Result, error) {
+func (l link) deliver(ctx context.Context, req protocol.Request) (protocol.Result, error) {
 	i := slices.IndexFunc(l.ledger.faults, func(f fault) bool { return f.affects(l.instance) && f.span.overlaps(moment(time.Now())) })
 	if i < 0 {
 		return l.store.Do(ctx, req)
 	}
 	switch f := l.ledger.faults[i]; f.kind {
 	case down:
-		return store.Result{}, fmt.Errorf("connection refused: %w", store.ErrNotApplied)
+		return protocol.Result{}, fmt.Errorf("connection refused: %w", store.ErrNotApplied)
 	case lostReply:
 		_, _ = l.store.Do(ctx, req)
-		return store.Result{}, errNoAnswer
+		return protocol.Result{}, errNoAnswer
 	case frozen:
-		if req.Op != store.Probe {
+		if req.Op != protocol.Probe {
 			time.AfterFunc(time.Until(f.span.to), func() { _, _ = l.store.Do(ctx, req) })
 		}
 	}
 	time.Sleep(req.Timeout)
-	return store.Result{}, errNoAnswer
+	return protocol.Result{}, errNoAnswer
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/layer/trial"
 	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/internal/parallel"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -43,7 +44,7 @@ type Config struct {
 	// OnThreshold hears that settled usage has reached a share of the member's limit at position i.
 	OnThreshold func(ctx context.Context, m *call.Member, i int, share limit.Share)
 	// OnLeaseLost hears of a permit that the store no longer counts, and has no room for.
-	OnLeaseLost func(ctx context.Context, key *store.Key, policy *call.Policy)
+	OnLeaseLost func(ctx context.Context, key *protocol.Key, policy *call.Policy)
 }
 
 // A Stack is the layers on one store. Calls enter at the top.
@@ -61,7 +62,7 @@ type Stack struct {
 
 // New builds the layers, from the store up.
 func New(c Config) *Stack {
-	timeout := min(c.Timeout, store.MaxDuration)
+	timeout := min(c.Timeout, protocol.MaxDuration)
 	// After an outage, every instance needs a probe, a flush and a renewal, each of which may time out once.
 	recoveryTime := 1500*time.Millisecond + 5*timeout
 
@@ -72,7 +73,7 @@ func New(c Config) *Stack {
 	thresholds := &threshold.Layer{Next: pauses, OnReached: c.OnThreshold}
 	s.queues = &queue.Layer{
 		Next: thresholds, MaxWaiters: c.MaxWaiters, MaxWaitersPerKey: c.MaxWaitersPerKey,
-		HeldPermits: func(key *store.Key) int64 { held, _ := leases.Held(key); return held },
+		HeldPermits: func(key *protocol.Key) int64 { held, _ := leases.Held(key); return held },
 	}
 	s.Layer, leases.OnReleased = &trial.Layer{Next: s.queues}, s.queues.Wake
 
@@ -91,7 +92,7 @@ func New(c Config) *Stack {
 		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
 		Denials: s.denials, Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
-	reserves.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: store.MaxMembers}
+	reserves.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}
 	thresholds.Markers = s.breakers
 
 	s.breakers.Awaited = s.fallback.HasPending
@@ -108,11 +109,11 @@ func (s *Stack) WakeAll() { s.queues.WakeAll() }
 
 // Quiet reports whether the store is remote, its node is well, and this instance
 // knows of no refusal or local count for key. A caller may then spare itself a round trip.
-func (s *Stack) Quiet(key *store.Key) bool {
+func (s *Stack) Quiet(key *protocol.Key) bool {
 	return s.breakers != nil && !s.denials.Holds(key) && !s.fallback.Counts(key) && !s.failing(key)
 }
 
-func (s *Stack) failing(key *store.Key) bool {
+func (s *Stack) failing(key *protocol.Key) bool {
 	return s.breakers != nil && s.breakers.Health(key).Failing
 }
 
@@ -146,14 +147,14 @@ type Node struct {
 	DownSince time.Time // zero outside an outage
 	Err       error     // of a probe
 
-	key store.Key // that lives there
+	key protocol.Key // that lives there
 }
 
 // Nodes returns the store's servers. A store does not list them, so this asks where a sample of keys would live.
 func (s *Stack) Nodes() (nodes []*Node) {
 	seen := map[string]bool{}
 	for i := range nodeSample {
-		key := store.Key{Rule: "nodes", ID: strconv.Itoa(i)}
+		key := protocol.Key{Rule: "nodes", ID: strconv.Itoa(i)}
 		if name := s.store.Node(key); !seen[name] {
 			seen[name], nodes = true, append(nodes, &Node{Name: name, key: key})
 		}
@@ -176,7 +177,7 @@ func (s *Stack) Probe(ctx context.Context) []*Node {
 	}
 	parallel.Each(nodes, probeWorkers, func(n *Node) {
 		m := &call.Member{Key: n.key, Policy: new(call.Policy)}
-		n.Err = s.breakers.Do(ctx, &call.Call{Op: store.Probe, Members: []*call.Member{m}, Unreported: true})
+		n.Err = s.breakers.Do(ctx, &call.Call{Op: protocol.Probe, Members: []*call.Member{m}, Unreported: true})
 		n.DownSince = s.breakers.DownSince(n.Name)
 	})
 	return nodes

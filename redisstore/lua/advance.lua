@@ -31,7 +31,7 @@ local function rarely(pack, read)
 
   -- multiply returns a limit's count or capacity under a boost (adjustments.go).
   local function multiply(n, boost, algorithm, bucketSize)
-    local most = algorithm == IN_FLIGHT and MAX_PLACES or bucketSize and math.min(math.floor(MAX_BUCKET / bucketSize), MAX_COUNT) or MAX_COUNT
+    local most = algorithm == IN_FLIGHT and MAX_PERMITS or bucketSize and math.min(math.floor(MAX_BUCKET / bucketSize), MAX_COUNT) or MAX_COUNT
     return math.min(math.floor(n / UNBOOSTED) * boost + math.ceil(n % UNBOOSTED * boost / UNBOOSTED), most)
   end
 
@@ -117,7 +117,7 @@ local function advance(stored, limits, limitAt, stop, cost, lease, wall, fresh, 
         plausible = size > 0 and used + tail > 0 and used <= MAX_USED and tail <= MAX_COUNT and prev <= LATEST
         readFormat, ended = FORMAT_2, prev <= wall
       elseif algorithm == IN_FLIGHT then
-        plausible = size == 0 and used > 0 and used <= MAX_PLACES and last <= LATEST
+        plausible = size == 0 and used > 0 and used <= MAX_PERMITS and last <= LATEST
         readFormat, n = FORMAT_2, used * PERMIT_SIZE
       end
       at = logAt + n

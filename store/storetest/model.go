@@ -6,7 +6,7 @@ import (
 	"sort"
 	"time"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The model is the contract at its most naive. It keeps every hit, forgets
@@ -30,9 +30,9 @@ const (
 )
 
 type shape struct {
-	algorithm store.Algorithm
+	algorithm protocol.Algorithm
 	window    time.Duration
-	start     store.Start
+	start     protocol.Start
 }
 
 // A hit is a charge to one window. It counts until end, except in a bucket.
@@ -53,7 +53,7 @@ type modelWindow struct {
 // A modelCharge is what a receipt stands for.
 type modelCharge map[*modelWindow]*hit
 
-func (m *model) window(l store.Limit) *modelWindow {
+func (m *model) window(l protocol.Limit) *modelWindow {
 	s := shape{l.Algorithm, l.Window, l.Start}
 	if m.windows[s] == nil {
 		m.windows[s] = &modelWindow{shape: s}
@@ -64,7 +64,7 @@ func (m *model) window(l store.Limit) *modelWindow {
 func (w *modelWindow) debtAt(t int64) int64 { return max(w.debt-(t-w.asOf)*w.rate, 0) }
 
 func (w *modelWindow) used(t int64) (used int64) {
-	if w.algorithm == store.Bucket {
+	if w.algorithm == protocol.Bucket {
 		return int64(math.Ceil(float64(w.debtAt(t)) / float64(w.window.Milliseconds())))
 	}
 	for _, h := range w.hits {
@@ -96,9 +96,9 @@ func (w *modelWindow) periodEnd(now int64) int64 {
 		local := time.UnixMilli(t).In(zone)
 		year, month, day := local.Date()
 		switch w.window {
-		case store.Day:
+		case protocol.Day:
 			return day
-		case store.Week:
+		case protocol.Week:
 			_, week := local.ISOWeek()
 			return week
 		}
@@ -123,15 +123,15 @@ func (w *modelWindow) charge(now, cost, count int64) *hit {
 	size := w.window.Milliseconds()
 	h := &hit{at: now, end: now + size, units: cost}
 	switch w.algorithm {
-	case store.Aligned:
+	case protocol.Aligned:
 		h.end = (now/size + 1) * size
-	case store.Calendar:
+	case protocol.Calendar:
 		h.end = w.periodEnd(now)
-	case store.Fixed:
+	case protocol.Fixed:
 		if w.used(now) > 0 {
 			h.end = w.hits[len(w.hits)-1].end
 		}
-	case store.Bucket:
+	case protocol.Bucket:
 		if w.debtAt(now) == 0 { // a full bucket owes nothing to earlier charges
 			for _, old := range w.hits {
 				old.units = 0
@@ -145,7 +145,7 @@ func (w *modelWindow) charge(now, cost, count int64) *hit {
 }
 
 func (w *modelWindow) refund(now int64, h *hit, units, count int64) {
-	if w.algorithm != store.Bucket {
+	if w.algorithm != protocol.Bucket {
 		h.units -= units
 		return
 	}
@@ -162,38 +162,38 @@ func (m *model) scaled(t, count int64) int64 {
 	return count
 }
 
-func ceiling(l store.Limit) int64 {
-	if l.Algorithm == store.Bucket {
+func ceiling(l protocol.Limit) int64 {
+	if l.Algorithm == protocol.Bucket {
 		return l.Burst
 	}
 	return l.Count
 }
 
-func (m *model) capacity(t int64, l store.Limit) int64 {
+func (m *model) capacity(t int64, l protocol.Limit) int64 {
 	return m.scaled(t, ceiling(l)+m.window(l).granted(t))
 }
 
 // wait returns the time until l has room for cost.
-func (m *model) wait(now int64, l store.Limit, cost int64) time.Duration {
+func (m *model) wait(now int64, l protocol.Limit, cost int64) time.Duration {
 	w := m.window(l)
 	fits := func(t int64) bool { return w.used(t)+cost <= m.capacity(t, l) }
-	if l.Algorithm == store.Calendar { // whose room can also shrink, when a grant ends
+	if l.Algorithm == protocol.Calendar { // whose room can also shrink, when a grant ends
 		moments := []int64{now, w.periodEnd(now), min(max(m.demotionEnd, now), now+horizon)}
 		slices.Sort(moments)
 		if i := slices.IndexFunc(moments, fits); i >= 0 {
 			return until(now, moments[i])
 		}
-		return store.Forever
+		return protocol.Forever
 	}
 	ms := sort.Search(math.MaxInt32, func(ms int) bool { return fits(now + int64(ms)) })
 	if ms == math.MaxInt32 {
-		return store.Forever
+		return protocol.Forever
 	}
 	return time.Duration(ms) * time.Millisecond
 }
 
 func end(now int64, d time.Duration) int64 {
-	if d == store.Forever {
+	if d == protocol.Forever {
 		return never
 	}
 	return now + d.Milliseconds()
@@ -201,7 +201,7 @@ func end(now int64, d time.Duration) int64 {
 
 func until(now, end int64) time.Duration {
 	if end > now+horizon {
-		return store.Forever
+		return protocol.Forever
 	}
 	return time.Duration(max(end-now, 0)) * time.Millisecond
 }
@@ -214,7 +214,7 @@ func (m *model) ban(end int64, block bool) bool {
 	return true
 }
 
-func (m *model) strike(now int64, req *store.Request) bool {
+func (m *model) strike(now int64, req *protocol.Request) bool {
 	if m.strikes == 0 {
 		m.struck = now
 	} else if now < m.struck {
@@ -222,7 +222,7 @@ func (m *model) strike(now int64, req *store.Request) bool {
 	}
 	m.period = req.Period.Milliseconds()
 	m.strikes, m.struck = m.strikes+1, m.struck+m.period
-	var p store.Penalty
+	var p protocol.Penalty
 	for _, candidate := range req.Penalties {
 		if candidate.Strikes <= m.strikes {
 			p = candidate
@@ -242,7 +242,7 @@ func (m *model) strike(now int64, req *store.Request) bool {
 }
 
 // do answers req, whose refund is of the given charge, and returns the new charge if any.
-func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res store.Result, charge modelCharge) {
+func (m *model) do(now int64, req *protocol.Request, refunded modelCharge) (res protocol.Result, charge modelCharge) {
 	if now >= m.struck+m.period {
 		m.strikes = 0
 	}
@@ -256,43 +256,43 @@ func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res sto
 		fits, possible = fits && wait == 0, possible && req.Cost <= ceiling(l)+m.window(l).granted(now)
 	}
 	overRate := !fits
-	var inFlight store.Limit
+	var inFlight protocol.Limit
 	if i := slices.IndexFunc(req.Limits, isInFlight); i >= 0 {
 		inFlight = req.Limits[i]
 		wait := m.permitUsage(now, inFlight, req).Wait
-		fits, possible = fits && wait == 0, possible && wait != store.Forever
+		fits, possible = fits && wait == 0, possible && wait != protocol.Forever
 	}
-	res.Allowed = fits && (req.Op == store.Take || req.Op == store.Peek)
+	res.Allowed = fits && (req.Op == protocol.Take || req.Op == protocol.Peek)
 
 	switch {
-	case req.Op == store.Take && fits, req.Op == store.Charge && req.Cost > 0:
+	case req.Op == protocol.Take && fits, req.Op == protocol.Charge && req.Cost > 0:
 		charge = modelCharge{}
-		if req.Op == store.Take && req.Lease != 0 {
+		if req.Op == protocol.Take && req.Lease != 0 {
 			m.permits[req.Lease] = end(now, inFlight.Window)
 		}
 		for _, l := range rates {
 			charge[m.window(l)] = m.window(l).charge(now, req.Cost, m.scaled(now, l.Count))
 		}
-	case req.Op == store.Take:
+	case req.Op == protocol.Take:
 		res.Penalized = possible && overRate && now >= m.banEnd && len(req.Penalties) > 0 && m.strike(now, req)
 		for _, l := range rates {
 			m.window(l).setRate(now, m.scaled(now, l.Count))
 		}
-	case req.Op == store.Ban:
+	case req.Op == protocol.Ban:
 		res.Penalized = m.ban(end(now, req.Duration), false)
-	case req.Op == store.Grant:
+	case req.Op == protocol.Grant:
 		for _, l := range req.Limits {
-			if w := m.window(l); l.Algorithm == store.Calendar {
+			if w := m.window(l); l.Algorithm == protocol.Calendar {
 				w.grants = append(w.grants, &hit{end: w.periodEnd(now), units: req.Cost})
 			}
 		}
-	case req.Op == store.Unban:
+	case req.Op == protocol.Unban:
 		*m = model{windows: m.windows, permits: m.permits}
-	case req.Op == store.Reset:
+	case req.Op == protocol.Reset:
 		*m = model{windows: map[shape]*modelWindow{}, permits: m.permits}
-	case req.Op == store.Renew:
+	case req.Op == protocol.Renew:
 		res.Lost = m.renew(now, inFlight, req.Leases)
-	case req.Op == store.Release:
+	case req.Op == protocol.Release:
 		for _, id := range req.Leases {
 			delete(m.permits, id)
 		}
@@ -301,7 +301,7 @@ func (m *model) do(now int64, req *store.Request, refunded modelCharge) (res sto
 	return res, charge
 }
 
-func (m *model) report(now int64, req *store.Request, res *store.Result) {
+func (m *model) report(now int64, req *protocol.Request, res *protocol.Result) {
 	res.Now = time.UnixMilli(now)
 	for _, l := range req.Limits {
 		if isInFlight(l) {
@@ -309,11 +309,11 @@ func (m *model) report(now int64, req *store.Request, res *store.Result) {
 			continue
 		}
 		w := m.window(l)
-		u := store.Usage{Capacity: m.capacity(now, l), Used: w.used(now), Granted: w.granted(now)}
-		if req.Op != store.Grant {
+		u := protocol.Usage{Capacity: m.capacity(now, l), Used: w.used(now), Granted: w.granted(now)}
+		if req.Op != protocol.Grant {
 			u.Wait = m.wait(now, l, max(req.Cost, 1))
 		}
-		if l.Algorithm == store.Calendar {
+		if l.Algorithm == protocol.Calendar {
 			u.Calendar, u.Reset = true, until(now, w.periodEnd(now))
 		} else if u.Used > 0 {
 			u.Reset = m.wait(now, l, max(u.Capacity-u.Used, 0)+1)

@@ -12,16 +12,17 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-func isInFlight(l store.Limit) bool { return l.Algorithm == store.InFlight }
+func isInFlight(l protocol.Limit) bool { return l.Algorithm == protocol.InFlight }
 
 // modelPermits has the end of each lease that has not been released, even if that is past.
 type modelPermits map[uint64]int64
 
-func (m *model) permitUsage(now int64, l store.Limit, req *store.Request) store.Usage {
-	u := store.Usage{InFlight: true, Capacity: m.scaled(now, l.Count)}
+func (m *model) permitUsage(now int64, l protocol.Limit, req *protocol.Request) protocol.Usage {
+	u := protocol.Usage{InFlight: true, Capacity: m.scaled(now, l.Count)}
 	for _, end := range m.permits {
 		if end > now {
 			u.Used++
@@ -30,16 +31,16 @@ func (m *model) permitUsage(now int64, l store.Limit, req *store.Request) store.
 	switch {
 	case req.Lease == 0 || u.Used < u.Capacity:
 	case l.Count == 0:
-		u.Wait = store.Forever
+		u.Wait = protocol.Forever
 	default:
 		u.Wait = time.Second
 	}
 	return u
 }
 
-func (m *model) renew(now int64, l store.Limit, leases []uint64) (lost []uint64) {
+func (m *model) renew(now int64, l protocol.Limit, leases []uint64) (lost []uint64) {
 	for _, id := range leases {
-		if u := m.permitUsage(now, l, new(store.Request)); m.permits[id] > now || u.Used < u.Capacity {
+		if u := m.permitUsage(now, l, new(protocol.Request)); m.permits[id] > now || u.Used < u.Capacity {
 			m.permits[id] = max(m.permits[id], end(now, l.Window))
 		} else {
 			lost = append(lost, id)
@@ -49,25 +50,25 @@ func (m *model) renew(now int64, l store.Limit, leases []uint64) (lost []uint64)
 }
 
 // withInFlight adds a limit in flight to the policy, and now and then leaves only that.
-func withInFlight(rng *rand.Rand, req store.Request) store.Request {
+func withInFlight(rng *rand.Rand, req protocol.Request) protocol.Request {
 	if rng.IntN(4) == 0 {
 		req.Limits = nil
 	}
-	l := store.Limit{Algorithm: store.InFlight, Count: pick[int64](rng, 0, 1, 2, 2, 5, 5, 30), Window: pick(rng, 300*time.Millisecond, 4*time.Second, time.Minute)}
+	l := protocol.Limit{Algorithm: protocol.InFlight, Count: pick[int64](rng, 0, 1, 2, 2, 5, 5, 30), Window: pick(rng, 300*time.Millisecond, 4*time.Second, time.Minute)}
 	req.Limits = slices.Insert(req.Limits, rng.IntN(len(req.Limits)+1), l)
 	return req
 }
 
 // usePermits gives most takes and looks a lease, and turns some takes into renewals and releases.
-func usePermits(rng *rand.Rand, req *store.Request, permits modelPermits) {
-	newLease := func() uint64 { return 1 + rng.Uint64N(store.MaxLease) }
+func usePermits(rng *rand.Rand, req *protocol.Request, permits modelPermits) {
+	newLease := func() uint64 { return 1 + rng.Uint64N(protocol.MaxLease) }
 	switch n := rng.IntN(10); {
-	case req.Op == store.Take && n < 4:
+	case req.Op == protocol.Take && n < 4:
 		i := slices.IndexFunc(req.Limits, isInFlight)
-		*req = store.Request{Op: pick(rng, store.Renew, store.Release), Key: req.Key, Timeout: req.Timeout, Limits: req.Limits[i : i+1]}
+		*req = protocol.Request{Op: pick(rng, protocol.Renew, protocol.Release), Key: req.Key, Timeout: req.Timeout, Limits: req.Limits[i : i+1]}
 		known := append(slices.Sorted(maps.Keys(permits)), newLease())
 		req.Leases = slices.DeleteFunc(known, func(uint64) bool { return rng.IntN(2) == 0 })
-	case (req.Op == store.Take || req.Op == store.Peek) && n < 9:
+	case (req.Op == protocol.Take || req.Op == protocol.Peek) && n < 9:
 		req.Lease = newLease()
 	}
 }
@@ -82,9 +83,9 @@ func permitsAgainstModel(t *testing.T, s Subject) {
 	}
 }
 
-func takePermit(count int64) store.Request {
+func takePermit(count int64) protocol.Request {
 	req := take(count, time.Hour)
-	req.Limits[0].Algorithm = store.InFlight
+	req.Limits[0].Algorithm = protocol.InFlight
 	return req
 }
 
@@ -101,19 +102,19 @@ func permitRace(t *testing.T, s Subject) {
 		}
 		if assert.LessOrEqual(t, held.Add(1), int64(5)); i%3 > 0 {
 			held.Add(-1)
-			req.Op, req.Cost, req.Lease, req.Leases = store.Release, 0, 0, []uint64{req.Lease}
+			req.Op, req.Cost, req.Lease, req.Leases = protocol.Release, 0, 0, []uint64{req.Lease}
 			_, err = s.Do(t.Context(), req)
 			assert.NoError(t, err)
 		}
 	})
-	req.Op = store.Peek
+	req.Op = protocol.Peek
 	assert.Equal(t, held.Load(), do(t, s.Open(t), req).Usage[0].Used)
 }
 
 // manyPermits holds many permits, with ids whose bytes also occur across the fields of others.
 func manyPermits(t *testing.T, s Subject) {
-	st, req := s.Open(t), takePermit(store.MaxPlaces)
-	req.Op, req.Cost = store.Renew, 0
+	st, req := s.Open(t), takePermit(protocol.MaxPermits)
+	req.Op, req.Cost = protocol.Renew, 0
 	for i := range uint64(300) {
 		req.Leases = append(req.Leases, (i+1)<<(8*(i%4)))
 	}
@@ -123,8 +124,8 @@ func manyPermits(t *testing.T, s Subject) {
 	require.Empty(t, res.Lost)
 	require.Equal(t, all, res.Usage[0].Used)
 
-	req.Op, req.Leases = store.Release, req.Leases[:100]
+	req.Op, req.Leases = protocol.Release, req.Leases[:100]
 	do(t, st, req)
-	req.Op, req.Cost, req.Leases = store.Peek, 1, nil
+	req.Op, req.Cost, req.Leases = protocol.Peek, 1, nil
 	assert.Equal(t, all-100, do(t, st, req).Usage[0].Used)
 }

@@ -9,30 +9,31 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
 func pick[T any](rng *rand.Rand, from ...T) T { return from[rng.IntN(len(from))] }
 
 // randomPolicy draws from few enough windows that policies often share one.
-func randomPolicy(rng *rand.Rand, period time.Duration) store.Request {
-	req := store.Request{Timeout: time.Minute, Period: period}
+func randomPolicy(rng *rand.Rand, period time.Duration) protocol.Request {
+	req := protocol.Request{Timeout: time.Minute, Period: period}
 	for range 1 + rng.IntN(3) {
-		l := store.Limit{
-			Algorithm: pick(rng, store.Sliding, store.Sliding, store.Sliding, store.Fixed, store.Aligned, store.Bucket),
+		l := protocol.Limit{
+			Algorithm: pick(rng, protocol.Sliding, protocol.Sliding, protocol.Sliding, protocol.Fixed, protocol.Aligned, protocol.Bucket),
 			Count:     pick[int64](rng, 3, 7, 12, 40, 256),
 			Window:    pick(rng, 700*time.Millisecond, 5*time.Second, time.Minute),
 		}
-		if l.Algorithm == store.Bucket {
+		if l.Algorithm == protocol.Bucket {
 			l.Burst = pick[int64](rng, 2, 10, 50)
 		}
-		if !slices.ContainsFunc(req.Limits, func(o store.Limit) bool { return o.Algorithm == l.Algorithm && o.Window == l.Window }) {
+		if !slices.ContainsFunc(req.Limits, func(o protocol.Limit) bool { return o.Algorithm == l.Algorithm && o.Window == l.Window }) {
 			req.Limits = append(req.Limits, l)
 		}
 	}
 	for strikes := range 4 {
 		if rng.IntN(3) == 0 {
-			req.Penalties = append(req.Penalties, store.Penalty{
+			req.Penalties = append(req.Penalties, protocol.Penalty{
 				Strikes:  strikes + 1,
 				Duration: pick(rng, 300*time.Millisecond, 2*time.Second, 9*time.Second),
 				Share:    pick(rng, 0, 0, 0.25, 0.5),
@@ -43,12 +44,12 @@ func randomPolicy(rng *rand.Rand, period time.Duration) store.Request {
 }
 
 // withCalendar puts a calendar limit in place of the policy's last.
-func withCalendar(rng *rand.Rand, req store.Request) store.Request {
+func withCalendar(rng *rand.Rand, req protocol.Request) protocol.Request {
 	l := pick(rng,
-		store.Limit{Window: store.Day}, store.Limit{Window: store.Day, Start: store.Start{Zone: "America/Los_Angeles"}},
-		store.Limit{Window: store.Week, Start: store.Start{Zone: "Asia/Kathmandu"}},
-		store.Limit{Window: store.Month, Start: store.Start{Zone: "Europe/Berlin", Day: 31, Time: 9 * time.Hour}})
-	l.Algorithm, l.Count = store.Calendar, pick[int64](rng, 3, 12, 40)
+		protocol.Limit{Window: protocol.Day}, protocol.Limit{Window: protocol.Day, Start: protocol.Start{Zone: "America/Los_Angeles"}},
+		protocol.Limit{Window: protocol.Week, Start: protocol.Start{Zone: "Asia/Kathmandu"}},
+		protocol.Limit{Window: protocol.Month, Start: protocol.Start{Zone: "Europe/Berlin", Day: 31, Time: 9 * time.Hour}})
+	l.Algorithm, l.Count = protocol.Calendar, pick[int64](rng, 3, 12, 40)
 	req.Limits[len(req.Limits)-1] = l
 	return req
 }
@@ -79,8 +80,8 @@ type features struct{ calendars, permits bool }
 func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with features) {
 	calendars := with.calendars
 	type open struct {
-		policy  store.Request
-		receipt store.Receipt
+		policy  protocol.Request
+		receipt protocol.Receipt
 		charge  modelCharge
 	}
 	var charges []open
@@ -99,13 +100,13 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 			}
 		}
 		switch n := rng.IntN(20); {
-		case n == 0 && (promised < time.Hour || calendars && promised <= store.Month): // to either side of the end of a wait
+		case n == 0 && (promised < time.Hour || calendars && promised <= protocol.Month): // to either side of the end of a wait
 			clock.Add(max(promised.Milliseconds()-rng.Int64N(2), 0))
 		case n > 4:
 			clock.Add(rng.Int64N(pace))
 		}
 		req := policy
-		req.Op, req.Cost = store.Take, pick[int64](rng, 1, 1, 1, 1, 2, 5, 70)
+		req.Op, req.Cost = protocol.Take, pick[int64](rng, 1, 1, 1, 1, 2, 5, 70)
 		var refunded modelCharge
 		switch n := rng.IntN(100); {
 		case n < 20 && len(charges) > 0:
@@ -113,21 +114,21 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 			c := charges[j]
 			charges = slices.Delete(charges, j, j+1)
 			if req.Limits = c.policy.Limits; n > 3 {
-				req.Op, req.Cost = store.Charge, 0
+				req.Op, req.Cost = protocol.Charge, 0
 			}
 			req.Refund, req.Receipt, refunded = pick(rng, c.receipt.Cost, 1+rng.Int64N(c.receipt.Cost)), c.receipt, c.charge
 		case n < 25:
-			req.Op = store.Peek
+			req.Op = protocol.Peek
 		case n < 29:
-			req.Op = store.Charge
+			req.Op = protocol.Charge
 		case n == 29:
-			req.Op, req.Duration = store.Ban, pick(rng, time.Second, 4*time.Second, store.Forever)
+			req.Op, req.Duration = protocol.Ban, pick(rng, time.Second, 4*time.Second, protocol.Forever)
 		case n == 30:
-			req.Op = store.Reset
-		case n < 34 || promised == store.Forever && m.banEnd == never && n < 50:
-			req.Op = store.Unban
+			req.Op = protocol.Reset
+		case n < 34 || promised == protocol.Forever && m.banEnd == never && n < 50:
+			req.Op = protocol.Unban
 		case n > 93 && calendars:
-			req.Op = store.Grant
+			req.Op = protocol.Grant
 		}
 		if req.Key = key; with.permits && req.Refund == 0 {
 			usePermits(rng, &req, m.permits)

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -35,20 +36,20 @@ type Subject struct {
 
 	// Strict adds checks that a store may fail and still serve a limiter: what
 	// it does not know is [errors.ErrUnsupported] and changes nothing, and a
-	// record keeps to [store.MaxWindows]. Set it for any new store.
+	// record keeps to [protocol.MaxWindows]. Set it for any new store.
 	Strict bool
 
-	// Calendars adds the checks of [store.Calendar] and [store.Grant]. They need OpenAt.
+	// Calendars adds the checks of [protocol.Calendar] and [protocol.Grant]. They need OpenAt.
 	Calendars bool
 
-	// InFlight adds the checks of [store.InFlight], [store.Renew] and [store.Release].
+	// InFlight adds the checks of [protocol.InFlight], [protocol.Renew] and [protocol.Release].
 	InFlight bool
 
-	// TakesAll adds the checks of [store.TakeAll].
+	// TakesAll adds the checks of [protocol.TakeAll].
 	TakesAll bool
 
-	// Adjustments adds the checks of [store.Regrant], [store.Boost], [store.Pause] and [store.Claim], of
-	// [store.Result.Forgotten], and that a zone's other names share its usage. They need OpenAt.
+	// Adjustments adds the checks of [protocol.Regrant], [protocol.Boost], [protocol.Pause] and [protocol.Claim], of
+	// [protocol.Result.Forgotten], and that a zone's other names share its usage. They need OpenAt.
 	Adjustments bool
 }
 
@@ -100,17 +101,17 @@ func Run(t *testing.T, s Subject) {
 	}
 }
 
-func newKey() store.Key { return store.Key{Rule: "storetest", Kind: "account", ID: rand.Text()} }
+func newKey() protocol.Key { return protocol.Key{Rule: "storetest", Kind: "account", ID: rand.Text()} }
 
 // take returns a request for one unit under a new key.
-func take(count int64, window time.Duration) store.Request {
-	return store.Request{
-		Op: store.Take, Key: newKey(), Timeout: time.Minute, Cost: 1,
-		Limits: []store.Limit{{Count: count, Window: window}},
+func take(count int64, window time.Duration) protocol.Request {
+	return protocol.Request{
+		Op: protocol.Take, Key: newKey(), Timeout: time.Minute, Cost: 1,
+		Limits: []protocol.Limit{{Count: count, Window: window}},
 	}
 }
 
-func do(t *testing.T, s store.Store, req store.Request) store.Result {
+func do(t *testing.T, s store.Store, req protocol.Request) protocol.Result {
 	t.Helper()
 	res, err := s.Do(t.Context(), req)
 	require.NoError(t, err)
@@ -133,10 +134,10 @@ func inParallel(t *testing.T, s Subject, n int, f func(i int, s store.Store)) {
 }
 
 func race(t *testing.T, s Subject) {
-	for _, algorithm := range []store.Algorithm{store.Sliding, store.Fixed, store.Bucket} {
+	for _, algorithm := range []protocol.Algorithm{protocol.Sliding, protocol.Fixed, protocol.Bucket} {
 		req := take(25, time.Hour)
 		req.Limits[0].Algorithm, req.Limits[0].Burst = algorithm, 25
-		req.Period, req.Penalties = time.Hour, []store.Penalty{{Strikes: 1, Duration: time.Hour}}
+		req.Period, req.Penalties = time.Hour, []protocol.Penalty{{Strikes: 1, Duration: time.Hour}}
 		var allowed, penalized atomic.Int64
 		inParallel(t, s, 200, func(_ int, s store.Store) {
 			res, err := s.Do(t.Context(), req)
@@ -159,7 +160,7 @@ func parallelRefunds(t *testing.T, s Subject) {
 		res, err := s.Do(t.Context(), req)
 		if assert.NoError(t, err) && assert.True(t, res.Allowed) && i >= 30 {
 			refund := req
-			refund.Op, refund.Cost, refund.Refund, refund.Receipt = store.Charge, 0, 1, res.Receipt
+			refund.Op, refund.Cost, refund.Refund, refund.Receipt = protocol.Charge, 0, 1, res.Receipt
 			_, err = s.Do(t.Context(), refund)
 			assert.NoError(t, err)
 		}
@@ -173,11 +174,11 @@ func parallelKeys(t *testing.T, s Subject) {
 	inParallel(t, s, 200, func(i int, s store.Store) {
 		req := take(0, 0)
 		req.Cost, req.Limits = int64(i+1), nil
-		var want []store.Usage
-		for j := range store.MaxLimits {
-			l := store.Limit{Count: int64(1000 + i + j), Window: time.Duration(j+1) * time.Hour}
+		var want []protocol.Usage
+		for j := range protocol.MaxLimits {
+			l := protocol.Limit{Count: int64(1000 + i + j), Window: time.Duration(j+1) * time.Hour}
 			req.Limits = append(req.Limits, l)
-			want = append(want, store.Usage{Capacity: l.Count, Used: req.Cost, Reset: l.Window})
+			want = append(want, protocol.Usage{Capacity: l.Count, Used: req.Cost, Reset: l.Window})
 		}
 		res, err := s.Do(t.Context(), req)
 		assert.NoError(t, err)
@@ -189,16 +190,16 @@ func oddKeys(t *testing.T, s Subject) {
 	st, req := s.Open(t), take(1, time.Hour)
 	req.Key.Route = req.Key.ID
 	long := strings.Repeat("x", 4095)
-	var keys []store.Key
+	var keys []protocol.Key
 	for _, id := range []string{"", "a", "A", "a ", "a b", "a\n", "a\x00", "\xff", "\xfe", "é", "e", "}a{b", "{a}", "'; --", long + "1", long + "2"} {
 		req.Key.ID = id
 		keys = append(keys, req.Key)
 	}
 	keys = append(keys,
-		store.Key{Rule: "other", Route: req.Key.Route, Kind: "account", ID: "a"},
-		store.Key{Rule: "Other", Route: req.Key.Route, Kind: "account", ID: "a"},
-		store.Key{Rule: "other", Route: req.Key.Route, Kind: "accoun", ID: "ta"},
-		store.Key{Rule: "other", Route: req.Key.Route + "a", Kind: "ccount", ID: "a"},
+		protocol.Key{Rule: "other", Route: req.Key.Route, Kind: "account", ID: "a"},
+		protocol.Key{Rule: "Other", Route: req.Key.Route, Kind: "account", ID: "a"},
+		protocol.Key{Rule: "other", Route: req.Key.Route, Kind: "accoun", ID: "ta"},
+		protocol.Key{Rule: "other", Route: req.Key.Route + "a", Kind: "ccount", ID: "a"},
 	)
 	for _, want := range []bool{true, false} {
 		for i, key := range keys {
@@ -240,15 +241,15 @@ func unknownOp(t *testing.T, s Subject) {
 func unsupported(t *testing.T, s Subject) {
 	st, req := s.Open(t), take(5, time.Hour)
 	do(t, st, req)
-	do(t, st, store.Request{Op: store.Ban, Key: req.Key, Timeout: req.Timeout, Duration: time.Hour})
+	do(t, st, protocol.Request{Op: protocol.Ban, Key: req.Key, Timeout: req.Timeout, Duration: time.Hour})
 
-	for _, op := range []store.Op{store.Take, store.Peek, store.Charge} {
+	for _, op := range []protocol.Op{protocol.Take, protocol.Peek, protocol.Charge} {
 		unknown := req
-		unknown.Op, unknown.Limits = op, []store.Limit{req.Limits[0], {Algorithm: 200, Count: 5, Window: time.Minute}}
+		unknown.Op, unknown.Limits = op, []protocol.Limit{req.Limits[0], {Algorithm: 200, Count: 5, Window: time.Minute}}
 		_, err := st.Do(t.Context(), unknown)
 		require.ErrorIs(t, err, errors.ErrUnsupported, "an unknown algorithm under operation %d", op)
 	}
-	for _, op := range []store.Op{0, 200} {
+	for _, op := range []protocol.Op{0, 200} {
 		unknown := req
 		unknown.Op = op
 		_, err := st.Do(t.Context(), unknown)
@@ -264,25 +265,25 @@ func unsupported(t *testing.T, s Subject) {
 // windowCap names a new window in each request, beside one that stays.
 func windowCap(t *testing.T, s Subject) {
 	st, req := s.Open(t), take(1000, time.Hour)
-	passing := func(i int) store.Limit {
-		return store.Limit{Count: 5, Window: time.Hour + time.Duration(i)*time.Second}
+	passing := func(i int) protocol.Limit {
+		return protocol.Limit{Count: 5, Window: time.Hour + time.Duration(i)*time.Second}
 	}
-	const requests = 2 * store.MaxWindows
+	const requests = 2 * protocol.MaxWindows
 	for i := 1; i <= requests; i++ {
-		req.Limits = []store.Limit{req.Limits[0], passing(i)}
+		req.Limits = []protocol.Limit{req.Limits[0], passing(i)}
 		res := do(t, st, req)
 		require.EqualValues(t, i, res.Usage[0].Used)
-		require.Equal(t, i >= store.MaxWindows, res.Trimmed, "request %d", i)
+		require.Equal(t, i >= protocol.MaxWindows, res.Trimmed, "request %d", i)
 	}
-	oldestKept := requests - store.MaxWindows + 2
-	req.Op, req.Limits = store.Peek, []store.Limit{passing(oldestKept - 1), passing(oldestKept)}
+	oldestKept := requests - protocol.MaxWindows + 2
+	req.Op, req.Limits = protocol.Peek, []protocol.Limit{passing(oldestKept - 1), passing(oldestKept)}
 	res := do(t, st, req)
 	assert.Equal(t, [2]int64{0, 1}, [2]int64{res.Usage[0].Used, res.Usage[1].Used})
 }
 
 func probe(t *testing.T, s Subject) {
 	st, req := s.Open(t), take(1, time.Hour)
-	probe := store.Request{Op: store.Probe, Key: req.Key, Timeout: req.Timeout}
+	probe := protocol.Request{Op: protocol.Probe, Key: req.Key, Timeout: req.Timeout}
 	for _, want := range []bool{true, false} {
 		do(t, st, probe)
 		assert.Equal(t, want, do(t, st, req).Allowed)

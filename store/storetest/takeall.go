@@ -8,22 +8,23 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
-func together(members ...store.Request) store.Request {
-	return store.Request{Op: store.TakeAll, Key: members[0].Key, Timeout: time.Minute, Members: members}
+func together(members ...protocol.Request) protocol.Request {
+	return protocol.Request{Op: protocol.TakeAll, Key: members[0].Key, Timeout: time.Minute, Members: members}
 }
 
-func usedBy(t *testing.T, s store.Store, req store.Request) int64 {
-	req.Op = store.Peek
+func usedBy(t *testing.T, s store.Store, req protocol.Request) int64 {
+	req.Op = protocol.Peek
 	return do(t, s, req).Usage[0].Used
 }
 
 func takeAll(t *testing.T, s Subject) {
 	st := s.Open(t)
 	user, team := take(10, time.Hour), take(2, time.Hour)
-	user.Period, user.Penalties = time.Hour, []store.Penalty{{Strikes: 1, Duration: time.Hour}}
+	user.Period, user.Penalties = time.Hour, []protocol.Penalty{{Strikes: 1, Duration: time.Hour}}
 	team.Period, team.Penalties, user.Cost = user.Period, user.Penalties, 3
 
 	first := do(t, st, together(user, team))
@@ -40,8 +41,8 @@ func takeAll(t *testing.T, s Subject) {
 	assert.True(t, !refused.Allowed && refused.Penalized, "%+v", refused)
 	assert.Equal(t, [2]int64{3, 2}, [2]int64{usedBy(t, st, user), usedBy(t, st, team)})
 
-	var most []store.Request
-	for range store.MaxMembers {
+	var most []protocol.Request
+	for range protocol.MaxMembers {
 		most = append(most, take(1, time.Hour))
 	}
 	assert.True(t, do(t, st, together(most...)).Allowed)
@@ -53,8 +54,8 @@ func takeAllRace(t *testing.T, s Subject) {
 	user, team := take(60, time.Hour), take(25, time.Hour)
 	var groups, alone atomic.Int64
 	inParallel(t, s, 300, func(i int, s store.Store) {
-		req, passes := []store.Request{together(user, team), together(team, user), user}[i%3], &groups
-		if req.Op == store.Take {
+		req, passes := []protocol.Request{together(user, team), together(team, user), user}[i%3], &groups
+		if req.Op == protocol.Take {
 			passes = &alone
 		}
 		if res, err := s.Do(t.Context(), req); assert.NoError(t, err) && res.Allowed {

@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/testdata"
 )
 
@@ -22,7 +22,7 @@ func (s seconds) millis() int64 { return int64(math.Round(float64(s) * 1000)) }
 
 func (s seconds) duration() time.Duration {
 	if s == -1 {
-		return store.Forever
+		return protocol.Forever
 	}
 	return time.Duration(s.millis()) * time.Millisecond
 }
@@ -72,17 +72,17 @@ type step struct {
 }
 
 var (
-	ops = map[string]store.Op{
-		"": store.Take, "peek": store.Peek, "charge": store.Charge, "ban": store.Ban, "unban": store.Unban, "reset": store.Reset,
-		"grant": store.Grant,
+	ops = map[string]protocol.Op{
+		"": protocol.Take, "peek": protocol.Peek, "charge": protocol.Charge, "ban": protocol.Ban, "unban": protocol.Unban, "reset": protocol.Reset,
+		"grant": protocol.Grant,
 	}
-	algorithms = map[string]store.Algorithm{"fixed": store.Fixed, "aligned": store.Aligned, "bucket": store.Bucket, "calendar": store.Calendar}
+	algorithms = map[string]protocol.Algorithm{"fixed": protocol.Fixed, "aligned": protocol.Aligned, "bucket": protocol.Bucket, "calendar": protocol.Calendar}
 )
 
-func limits(list []limit) (out []store.Limit) {
+func limits(list []limit) (out []protocol.Limit) {
 	for _, l := range list {
-		out = append(out, store.Limit{
-			Algorithm: algorithms[l.Algorithm], Count: l.Count, Window: l.Window.duration(), Burst: l.Burst, Start: store.Start{Zone: l.Zone, Day: l.Day},
+		out = append(out, protocol.Limit{
+			Algorithm: algorithms[l.Algorithm], Count: l.Count, Window: l.Window.duration(), Burst: l.Burst, Start: protocol.Start{Zone: l.Zone, Day: l.Day},
 		})
 	}
 	return out
@@ -111,11 +111,11 @@ func (line *timeline) replay(t *testing.T, s Subject) {
 		t.Skip("the store has no clock of its own")
 	}
 	st, clock := openAt(t, s)
-	base := store.Request{Key: newKey(), Timeout: time.Minute, Limits: limits(line.Limits), Period: line.Period.duration()}
+	base := protocol.Request{Key: newKey(), Timeout: time.Minute, Limits: limits(line.Limits), Period: line.Period.duration()}
 	for _, p := range line.Penalties {
-		base.Penalties = append(base.Penalties, store.Penalty{Strikes: p.Strikes, Duration: p.Duration.duration(), Share: p.Share})
+		base.Penalties = append(base.Penalties, protocol.Penalty{Strikes: p.Strikes, Duration: p.Duration.duration(), Share: p.Share})
 	}
-	receipts := map[string]store.Receipt{}
+	receipts := map[string]protocol.Receipt{}
 	for i, step := range line.Steps {
 		if step.Limits != nil {
 			base.Limits = limits(step.Limits)
@@ -132,7 +132,7 @@ func (line *timeline) replay(t *testing.T, s Subject) {
 				req.Refund = step.Units
 			}
 		}
-		var res store.Result
+		var res protocol.Result
 		passes := 0
 		for n := range int64(max(step.Times, 1)) {
 			clock.Store(step.At.millis() + n*step.Every.millis())
@@ -145,7 +145,7 @@ func (line *timeline) replay(t *testing.T, s Subject) {
 	}
 }
 
-func (s *step) check(t *testing.T, where string, passes int, res *store.Result) {
+func (s *step) check(t *testing.T, where string, passes int, res *protocol.Result) {
 	want := &s.Want
 	if want.Passes != nil {
 		assert.Equal(t, *want.Passes, passes, "%s: passes", where)

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -16,7 +17,7 @@ import (
 type Layer struct {
 	Store store.Store
 
-	// These are as in [store.Request].
+	// These are as in [protocol.Request].
 	Timeout, MaxWait time.Duration
 
 	// Timed reports whether results need their latency, which costs two readings of the clock.
@@ -33,12 +34,12 @@ var (
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
-	var req store.Request
+	var req protocol.Request
 	if len(c.Members) == 1 {
 		l.describe(&req, c, c.Members[0])
 	} else {
-		req = store.Request{Op: store.TakeAll, Key: c.Members[0].Key, Timeout: l.Timeout, MaxWait: l.MaxWait}
-		req.Members = make([]store.Request, len(c.Members))
+		req = protocol.Request{Op: protocol.TakeAll, Key: c.Members[0].Key, Timeout: l.Timeout, MaxWait: l.MaxWait}
+		req.Members = make([]protocol.Request, len(c.Members))
 		for i, m := range c.Members {
 			l.describe(&req.Members[i], c, m)
 		}
@@ -74,14 +75,14 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 }
 
 // describe fills in what the store is asked about one member.
-func (l *Layer) describe(req *store.Request, c *call.Call, m *call.Member) {
+func (l *Layer) describe(req *protocol.Request, c *call.Call, m *call.Member) {
 	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
 	req.Timeout, req.MaxWait, req.Duration, req.Leases = l.Timeout, l.MaxWait, c.Duration, c.Leases
 	req.Factor, req.Granted = c.Factor, c.Granted
 	if req.Cost, req.Refund = m.Amounts(c.Op); req.Refund > 0 {
 		req.Receipt = m.Replaces.Receipt
 	}
-	if c.Op == store.Take && m.MayStrike() {
+	if c.Op == protocol.Take && m.MayStrike() {
 		req.Period, req.Penalties = m.Policy.Period, m.Policy.Penalties
 	}
 	if m.Permit != nil {
@@ -90,10 +91,10 @@ func (l *Layer) describe(req *store.Request, c *call.Call, m *call.Member) {
 }
 
 // record takes in the store's answer for one member.
-func (l *Layer) record(ctx context.Context, c *call.Call, m *call.Member, res *store.Result) {
+func (l *Layer) record(ctx context.Context, c *call.Call, m *call.Member, res *protocol.Result) {
 	m.SetAnswer(c.Op, res)
 	m.Replaced = m.Replaces != nil
-	if m.Permit != nil && c.Op == store.Take {
+	if m.Permit != nil && c.Op == protocol.Take {
 		m.Permit.Granted = m.Charged()
 	}
 	switch {
@@ -107,7 +108,7 @@ func (l *Layer) record(ctx context.Context, c *call.Call, m *call.Member, res *s
 
 func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
 	for _, m := range c.Members {
-		if m.Permit != nil && c.Op == store.Take {
+		if m.Permit != nil && c.Op == protocol.Take {
 			m.Permit.InDoubt = fault.MayHaveApplied(err)
 		}
 	}
@@ -118,18 +119,18 @@ func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
 }
 
 // checkAnswer catches a store that has answered a request which it did not understand.
-func checkAnswer(req *store.Request, res *store.Result) error {
+func checkAnswer(req *protocol.Request, res *protocol.Result) error {
 	if len(res.Members) != len(req.Members) {
 		return fmt.Errorf("the store does not decide several keys at once: %w", errors.ErrUnsupported)
 	}
-	if s := &res.Standing; req.Duration > 0 && (req.Op == store.Boost && s.Boost == 0 || req.Op == store.Pause && s.Pause == 0) {
+	if s := &res.Standing; req.Duration > 0 && (req.Op == protocol.Boost && s.Boost == 0 || req.Op == protocol.Pause && s.Pause == 0) {
 		return fmt.Errorf("the store knows neither boosts nor pauses: %w", errors.ErrUnsupported)
 	}
 	for i := range req.Limits {
 		switch algorithm := req.Limits[i].Algorithm; {
-		case algorithm == store.Calendar && (i >= len(res.Usage) || !res.Usage[i].Calendar):
+		case algorithm == protocol.Calendar && (i >= len(res.Usage) || !res.Usage[i].Calendar):
 			return fmt.Errorf("the store does not know calendar limits: %w", errors.ErrUnsupported)
-		case algorithm == store.InFlight && (i >= len(res.Usage) || !res.Usage[i].InFlight):
+		case algorithm == protocol.InFlight && (i >= len(res.Usage) || !res.Usage[i].InFlight):
 			return fmt.Errorf("the store does not know limits in flight: %w", errors.ErrUnsupported)
 		}
 	}

@@ -12,18 +12,19 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
 	"github.com/ratelimit/ratelimit/internal/layer/backend"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
 // stub is a store that answers as it is told to.
 type stub struct {
 	store.Store
-	asked store.Request
-	res   store.Result
+	asked protocol.Request
+	res   protocol.Result
 	err   error
 }
 
-func (s *stub) Do(_ context.Context, req store.Request) (store.Result, error) {
+func (s *stub) Do(_ context.Context, req protocol.Request) (protocol.Result, error) {
 	s.asked = req
 	time.Sleep(time.Millisecond)
 	return s.res, s.err
@@ -41,12 +42,12 @@ func TestASettlementAsksForTheDifference(t *testing.T) {
 	s := new(stub)
 	l, _ := newLayer(s)
 	old := calltest.Member("alice", 10, calltest.PerHour(100))
-	old.Receipt = store.Receipt{Record: 7, Cost: 10}
+	old.Receipt = protocol.Receipt{Record: 7, Cost: 10}
 	for cost, want := range map[int64][2]int64{25: {15, 0}, 4: {0, 6}} {
-		assert.True(t, calltest.Do(l, store.Charge, old.Settlement(cost)).Replaced)
+		assert.True(t, calltest.Do(l, protocol.Charge, old.Settlement(cost)).Replaced)
 		assert.Equal(t, want, [2]int64{s.asked.Cost, s.asked.Refund})
 	}
-	assert.Equal(t, old.Receipt.Cost, calltest.Do(l, store.Take, old.Settlement(25)).Replaces.Receipt.Cost)
+	assert.Equal(t, old.Receipt.Cost, calltest.Do(l, protocol.Take, old.Settlement(25)).Replaces.Receipt.Cost)
 	assert.Equal(t, [2]int64{25, 10}, [2]int64{s.asked.Cost, s.asked.Refund}, "a Take gives all of it back first")
 }
 
@@ -54,11 +55,11 @@ func TestOnlyATakeThatMayStrikeSendsPenalties(t *testing.T) {
 	s := new(stub)
 	l, _ := newLayer(s)
 	m := calltest.Member("alice", 1, calltest.PerHour(1))
-	m.Policy.Penalties = []store.Penalty{{Strikes: 1, Duration: time.Hour}}
-	calltest.Do(l, store.Take, m)
+	m.Policy.Penalties = []protocol.Penalty{{Strikes: 1, Duration: time.Hour}}
+	calltest.Do(l, protocol.Take, m)
 	assert.NotEmpty(t, s.asked.Penalties)
 	m.LookupFailed = true
-	calltest.Do(l, store.Take, m)
+	calltest.Do(l, protocol.Take, m)
 	assert.Empty(t, s.asked.Penalties)
 }
 
@@ -69,8 +70,8 @@ func TestAFailureIsReportedOnceAndMarksThePermits(t *testing.T) {
 			l, troubles := newLayer(s)
 			a, b := calltest.Member("a", 1, calltest.PerHour(1)), calltest.Member("b", 1, calltest.InFlight(1))
 			b.Permit = &call.Permit{Lease: 9}
-			calltest.Do(l, store.Take, a, b)
-			assert.Equal(t, store.TakeAll, s.asked.Op)
+			calltest.Do(l, protocol.Take, a, b)
+			assert.Equal(t, protocol.TakeAll, s.asked.Op)
 			assert.Equal(t, []error{err}, *troubles)
 			assert.Equal(t, call.Result{Reason: call.Unavailable, Latency: time.Millisecond, Failure: &call.Failure{Err: err}}, b.Result)
 			assert.Equal(t, inDoubt, b.Permit.InDoubt)
@@ -79,13 +80,13 @@ func TestAFailureIsReportedOnceAndMarksThePermits(t *testing.T) {
 }
 
 func TestAStoreThatMisreadsALimitIsCaught(t *testing.T) {
-	l, _ := newLayer(&stub{res: store.Result{Allowed: true, Usage: []store.Usage{{Capacity: 1}}}})
-	m := calltest.Do(l, store.Take, calltest.Member("alice", 1, calltest.InFlight(1)))
+	l, _ := newLayer(&stub{res: protocol.Result{Allowed: true, Usage: []protocol.Usage{{Capacity: 1}}}})
+	m := calltest.Do(l, protocol.Take, calltest.Member("alice", 1, calltest.InFlight(1)))
 	assert.ErrorIs(t, m.Err(), errors.ErrUnsupported)
 }
 
 func TestARepairIsReported(t *testing.T) {
-	l, troubles := newLayer(&stub{res: store.Result{Allowed: true, Repaired: true}})
-	assert.False(t, calltest.Do(l, store.Take, calltest.Member("alice", 1, calltest.PerHour(1))).Refused())
+	l, troubles := newLayer(&stub{res: protocol.Result{Allowed: true, Repaired: true}})
+	assert.False(t, calltest.Do(l, protocol.Take, calltest.Member("alice", 1, calltest.PerHour(1))).Refused())
 	assert.Len(t, *troubles, 1)
 }

@@ -12,7 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // threshold is how many failures, with no write between them, open a breaker.
@@ -23,7 +23,7 @@ var errDown = fault.NotApplied(errors.New("the store is down"))
 // A Layer tracks the nodes of one store. All its exported fields have to be set.
 type Layer struct {
 	Next   call.Layer
-	NodeOf func(store.Key) string
+	NodeOf func(protocol.Key) string
 	Logger func() *slog.Logger
 
 	// RecoveryTime is where [call.Health.Recovery] starts from when a node is back.
@@ -78,7 +78,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	return err
 }
 
-func (l *Layer) node(key *store.Key) *node {
+func (l *Layer) node(key *protocol.Key) *node {
 	name := l.NodeOf(*key)
 	n, ok := l.nodes.Load(name)
 	if !ok {
@@ -88,7 +88,7 @@ func (l *Layer) node(key *store.Key) *node {
 }
 
 // failingNode returns the key's node, or nil if no node at all has failures.
-func (l *Layer) failingNode(key *store.Key) *node {
+func (l *Layer) failingNode(key *protocol.Key) *node {
 	if l.failing.Load() == 0 {
 		return nil
 	}
@@ -96,7 +96,7 @@ func (l *Layer) failingNode(key *store.Key) *node {
 }
 
 // Health returns what is known of the key's node.
-func (l *Layer) Health(key *store.Key) call.Health {
+func (l *Layer) Health(key *protocol.Key) call.Health {
 	if l.failing.Load() == 0 {
 		if at := l.lastRecovery.Load(); at == nil || time.Since(*at) >= l.RecoveryTime {
 			return call.Health{}
@@ -139,7 +139,7 @@ func (l *Layer) DownSince(name string) time.Time {
 }
 
 // failed counts calls for key that were sent at the given time.
-func (l *Layer) failed(key store.Key, sent time.Time, err error, calls int) {
+func (l *Layer) failed(key protocol.Key, sent time.Time, err error, calls int) {
 	l.lastFailure.Store(new(time.Now()))
 	n := l.node(&key)
 	n.mu.Lock()
@@ -164,7 +164,7 @@ func (l *Layer) failed(key store.Key, sent time.Time, err error, calls int) {
 // answered follows a call that succeeded. A node that is full or demoted still
 // answers reads, so only a write says that it is well. But once probing has
 // stopped, a read is the only sign that there may ever be.
-func (l *Layer) answered(key *store.Key, wrote bool) {
+func (l *Layer) answered(key *protocol.Key, wrote bool) {
 	n := l.failingNode(key)
 	if n == nil {
 		return

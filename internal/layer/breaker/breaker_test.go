@@ -12,6 +12,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -27,7 +28,7 @@ type rig struct {
 func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.Layer = &Layer{
-		Next: r.next, NodeOf: func(key store.Key) string { return key.ID }, RecoveryTime: recoveryTime,
+		Next: r.next, NodeOf: func(key protocol.Key) string { return key.ID }, RecoveryTime: recoveryTime,
 		Logger:     func() *slog.Logger { return slog.New(slog.DiscardHandler) },
 		OnRecovery: func() { r.recoveries.Add(1) }, Awaited: func() bool { return false },
 	}
@@ -36,7 +37,7 @@ func newRig() *rig {
 
 func member(node string) *call.Member { return calltest.Member(node, 1, calltest.PerHour(100)) }
 
-func (r *rig) do(op store.Op, times int) {
+func (r *rig) do(op protocol.Op, times int) {
 	for range times {
 		calltest.Do(r, op, member("a"))
 	}
@@ -48,13 +49,13 @@ func TestAnOpenBreakerSparesOnlyItsOwnNode(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.next.Fail(calltest.ErrInDoubt)
-		r.do(store.Take, 10)
+		r.do(protocol.Take, 10)
 		assert.Len(t, r.next.Ops(), threshold)
-		assert.ErrorIs(t, calltest.Do(r, store.Take, member("a")).Err(), store.ErrNotApplied)
+		assert.ErrorIs(t, calltest.Do(r, protocol.Take, member("a")).Err(), store.ErrNotApplied)
 
-		calltest.Do(r, store.Take, member("b"))
-		r.do(store.Reset, 1)
-		assert.Equal(t, []store.Op{store.Take, store.Reset}, r.next.Ops(), "another node, and an operator")
+		calltest.Do(r, protocol.Take, member("b"))
+		r.do(protocol.Reset, 1)
+		assert.Equal(t, []protocol.Op{protocol.Take, protocol.Reset}, r.next.Ops(), "another node, and an operator")
 	})
 }
 
@@ -62,7 +63,7 @@ func TestHealthThroughAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.next.Fail(calltest.ErrDown)
-		r.do(store.Take, 1)
+		r.do(protocol.Take, 1)
 		assert.Equal(t, call.Health{Failing: true, Recovery: recoveryTime}, r.health())
 
 		time.Sleep(time.Second + time.Millisecond) // The probes' failures open the breaker.
@@ -82,7 +83,7 @@ func TestARequestWaitsForAFailingNodeOnce(t *testing.T) {
 		r, last := newRig(), new(call.LastFailure)
 		r.next.Fail(calltest.ErrInDoubt)
 		for range 2 {
-			assert.Error(t, call.Do(t.Context(), r, store.Take, last, member("a")))
+			assert.Error(t, call.Do(t.Context(), r, protocol.Take, last, member("a")))
 		}
 		assert.Len(t, r.next.Ops(), 1)
 	})
@@ -92,7 +93,7 @@ func TestWhatSaysNothingOfTheNodeOpensNoBreaker(t *testing.T) {
 	for _, err := range []error{store.ErrContention, store.ErrNewerFormat, fault.Lost(calltest.ErrInDoubt)} {
 		r := newRig()
 		r.next.Fail(err)
-		r.do(store.Take, 10)
+		r.do(protocol.Take, 10)
 		assert.Zero(t, r.health(), err)
 	}
 }
@@ -101,13 +102,13 @@ func TestProbingStopsWhenNobodyAsks(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.next.Fail(calltest.ErrDown)
-		r.do(store.Take, threshold)
+		r.do(protocol.Take, threshold)
 		time.Sleep(time.Hour)
 		assert.Len(t, r.next.Ops(), threshold+idleProbes)
 		assert.False(t, r.DownSince("a").IsZero())
 
 		r.next.Fail(nil)
-		r.do(store.Peek, 1)
+		r.do(protocol.Peek, 1)
 		assert.True(t, r.DownSince("a").IsZero())
 	})
 }

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -19,13 +19,13 @@ const (
 )
 
 // probe writes to the node of key, and changes nothing.
-func (l *Layer) probe(key store.Key) error {
+func (l *Layer) probe(key protocol.Key) error {
 	m := &call.Member{Key: key, Policy: new(call.Policy)}
-	return l.Next.Do(context.Background(), &call.Call{Op: store.Probe, Members: []*call.Member{m}, Unreported: true})
+	return l.Next.Do(context.Background(), &call.Call{Op: protocol.Probe, Members: []*call.Member{m}, Unreported: true})
 }
 
 // probeSoon probes a failing node in the background until it works, so that no request has to find out.
-func (l *Layer) probeSoon(n *node, key store.Key) {
+func (l *Layer) probeSoon(n *node, key protocol.Key) {
 	time.AfterFunc(probeEvery, func() {
 		if l.healthOf(n).Failing { // A request's write may have cleared the failures meanwhile.
 			sent := time.Now()
@@ -51,7 +51,7 @@ func (l *Layer) probeSoon(n *node, key store.Key) {
 // abandoned follows up a call whose caller left before the answer. If every
 // caller does, as under a deadline below the timeout, no call would ever fail.
 // So a probe waits in their place, and its fate counts for each of them.
-func (l *Layer) abandoned(key store.Key) {
+func (l *Layer) abandoned(key protocol.Key) {
 	n := l.node(&key)
 	n.mu.Lock()
 	defer n.mu.Unlock()

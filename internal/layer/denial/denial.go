@@ -9,7 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer is the denial cache. All its exported fields have to be set.
@@ -23,10 +23,10 @@ type Layer struct {
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
-	if c.Op == store.Renew || c.Op == store.Release || c.Op == store.Claim || c.Op == store.Unclaim { // Their answers leave out the rates.
+	if c.Op == protocol.Renew || c.Op == protocol.Release || c.Op == protocol.Claim || c.Op == protocol.Unclaim { // Their answers leave out the rates.
 		return l.Next.Do(ctx, c)
 	}
-	var room [store.MaxMembers]version
+	var room [protocol.MaxMembers]version
 	before := room[:len(c.Members)]
 	for i, m := range c.Members {
 		before[i] = l.table.version(keyhash.Of(&m.Key))
@@ -46,7 +46,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 		case c.FreesQuota() || refund > 0: // It will reach the store later, if at all. Until then, the refusal is still known.
 			l.table.expire(before[i].sum)
 		}
-		if m.Answered() && c.Op != store.Regrant { // whose cost is no request's
+		if m.Answered() && c.Op != protocol.Regrant { // whose cost is no request's
 			l.table.update(before[i], l.newEntry(before[i].sum, c.Op, m, sent, denied))
 		}
 	}
@@ -88,20 +88,20 @@ func repeat(c *call.Call, known []version, now time.Time) bool {
 
 // Implied returns a refusal for m if an earlier one implies it. One that rests
 // on a penalty counts only if it is younger than trustFor.
-func (l *Layer) Implied(m *call.Member, trustFor time.Duration) (store.Result, bool) {
+func (l *Layer) Implied(m *call.Member, trustFor time.Duration) (protocol.Result, bool) {
 	e := l.table.find(keyhash.Of(&m.Key))
 	if e == nil {
-		return store.Result{}, false
+		return protocol.Result{}, false
 	}
 	age, s := max(l.Now().Sub(e.received), 0), e.result.Standing()
 	if penalized := s.Ban > 0 || s.Demotion > 0; penalized && age > trustFor {
-		return store.Result{}, false
+		return protocol.Result{}, false
 	}
 	return e.applyTo(m, age)
 }
 
 // Holds reports whether the key has a refusal that has not ended.
-func (l *Layer) Holds(key *store.Key) bool {
+func (l *Layer) Holds(key *protocol.Key) bool {
 	e := l.table.find(keyhash.Of(key))
 	return e != nil && !l.Now().After(e.end)
 }

@@ -10,7 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const cacheFor = 100 * time.Millisecond
@@ -23,8 +23,8 @@ func member(caller string, count int64) *call.Member {
 func spent() (_ *Layer, _ *calltest.Fake, charge *call.Member) {
 	next := calltest.New()
 	l := &Layer{Next: next, Now: time.Now, CacheFor: cacheFor}
-	charge = calltest.Do(l, store.Take, member("alice", 1))
-	calltest.Do(l, store.Take, member("alice", 1))
+	charge = calltest.Do(l, protocol.Take, member("alice", 1))
+	calltest.Do(l, protocol.Take, member("alice", 1))
 	next.Ops()
 	return l, next, charge
 }
@@ -33,7 +33,7 @@ func TestOnlyTheSameRequestIsRefusedAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, next, _ := spent()
 		time.Sleep(cacheFor - time.Millisecond)
-		m := calltest.Do(l, store.Take, member("alice", 1))
+		m := calltest.Do(l, protocol.Take, member("alice", 1))
 		assert.Equal(t, time.Hour-cacheFor+time.Millisecond, m.Wait())
 		assert.Empty(t, next.Ops())
 
@@ -46,7 +46,7 @@ func TestOnlyTheSameRequestIsRefusedAgain(t *testing.T) {
 			l, next, _ := spent()
 			m := member("alice", 1)
 			change(m)
-			calltest.Do(l, store.Take, m)
+			calltest.Do(l, protocol.Take, m)
 			assert.Len(t, next.Ops(), 1, name)
 		}
 	})
@@ -55,12 +55,12 @@ func TestOnlyTheSameRequestIsRefusedAgain(t *testing.T) {
 func TestWhatFreesQuotaEndsTheRefusal(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, _, charge := spent()
-		calltest.Do(l, store.Charge, charge.Settlement(0))
-		assert.False(t, calltest.Do(l, store.Take, member("alice", 1)).Refused())
+		calltest.Do(l, protocol.Charge, charge.Settlement(0))
+		assert.False(t, calltest.Do(l, protocol.Take, member("alice", 1)).Refused())
 
 		l, _, _ = spent()
-		calltest.Do(l, store.Reset, calltest.Member("alice", 0))
-		assert.False(t, calltest.Do(l, store.Take, member("alice", 1)).Refused())
+		calltest.Do(l, protocol.Reset, calltest.Member("alice", 0))
+		assert.False(t, calltest.Do(l, protocol.Take, member("alice", 1)).Refused())
 	})
 }
 
@@ -69,12 +69,12 @@ func TestAGroupIsRefusedAgainOnlyIfAllItsKeysAreKnown(t *testing.T) {
 		l, next, _ := spent()
 		for range 3 {
 			team := member("team", 5)
-			assert.True(t, calltest.Do(l, store.Take, member("alice", 1), team, calltest.Member("unlimited", 1)).Refused())
+			assert.True(t, calltest.Do(l, protocol.Take, member("alice", 1), team, calltest.Member("unlimited", 1)).Refused())
 			assert.Equal(t, call.Admitted, team.Reason)
 			assert.EqualValues(t, 5, team.Remaining(team.Tightest()))
 		}
 		assert.Len(t, next.Ops(), 1)
-		assert.True(t, calltest.Do(l, store.Take, member("team", 5)).Charged(), "room is never served from the cache")
+		assert.True(t, calltest.Do(l, protocol.Take, member("team", 5)).Charged(), "room is never served from the cache")
 	})
 }
 
@@ -83,7 +83,7 @@ func TestALackOfPermitsIsNotCached(t *testing.T) {
 	for lease := range uint64(3) {
 		m := calltest.Member("bob", 1, calltest.InFlight(1))
 		m.Permit = &call.Permit{Lease: 1 + lease}
-		assert.Equal(t, lease > 0, calltest.Do(l, store.Take, m).Refused())
+		assert.Equal(t, lease > 0, calltest.Do(l, protocol.Take, m).Refused())
 	}
 	assert.Len(t, next.Ops(), 3)
 }
@@ -92,7 +92,7 @@ func TestWhatARefusalImplies(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, _, _ := spent()
 		implied := func(m *call.Member) bool { _, refused := l.Implied(m, time.Minute); return refused }
-		require.NoError(t, l.Do(t.Context(), &call.Call{Op: store.Ban, Members: []*call.Member{calltest.Member("bob", 0)}, Duration: time.Hour}))
+		require.NoError(t, l.Do(t.Context(), &call.Call{Op: protocol.Ban, Members: []*call.Member{calltest.Member("bob", 0)}, Duration: time.Hour}))
 		assert.True(t, implied(member("bob", 1)))
 
 		time.Sleep(2 * time.Minute)

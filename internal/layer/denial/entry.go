@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // An entry is the store's answer about one key. Either the key has no room for
@@ -17,7 +17,7 @@ type entry struct {
 	sum keyhash.Sum
 
 	// What was asked:
-	op        store.Op
+	op        protocol.Op
 	cost      int64
 	policy    *call.Policy
 	mayStrike bool
@@ -37,7 +37,7 @@ type agedResult struct {
 }
 
 // newEntry returns nil if there is nothing to remember about m, whose call may have been denied.
-func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time.Time, denied bool) *entry {
+func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent time.Time, denied bool) *entry {
 	if !denied && m.RateWait() == 0 {
 		return nil
 	}
@@ -45,7 +45,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 
 	// The answer holds until the first thing in it changes, and matters until the last wait ends.
 	s := m.Standing()
-	changes, lasts := store.Forever, m.Barred()
+	changes, lasts := protocol.Forever, m.Barred()
 	note := func(spans ...time.Duration) {
 		for _, d := range spans {
 			if d > 0 {
@@ -56,7 +56,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 	note(s.Ban, s.Demotion, s.NextStrike, s.Boost, s.Pause)
 	for _, u := range m.Usage {
 		note(u.Reset, u.Wait)
-		if u.Wait == store.Forever {
+		if u.Wait == protocol.Forever {
 			lasts = max(lasts, u.Reset)
 		} else {
 			lasts = max(lasts, u.Wait)
@@ -67,7 +67,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op store.Op, m *call.Member, sent time
 		// The store decided at some time after sent, on a clock cut to milliseconds.
 		e.fresh = min(l.CacheFor, changes-time.Millisecond) - e.received.Sub(sent)
 	}
-	e.end = e.received.Add(min(max(lasts, e.fresh), store.MaxDuration))
+	e.end = e.received.Add(min(max(lasts, e.fresh), protocol.MaxDuration))
 	return e
 }
 
@@ -88,7 +88,7 @@ func (e *entry) resultAt(now time.Time) *call.Result {
 func (e *entry) denies() bool { return e.result.Refused() && e.result.RateWait() > 0 }
 
 // answers reports whether the entry is still what the store would say to m.
-func (e *entry) answers(op store.Op, m *call.Member, now time.Time) bool {
+func (e *entry) answers(op protocol.Op, m *call.Member, now time.Time) bool {
 	if age := now.Sub(e.received); age < 0 || age >= e.fresh || m.Fresh || m.Replaces != nil {
 		return false
 	}
@@ -101,16 +101,16 @@ func samePolicy(a, b *call.Policy) bool {
 
 // applyTo works out whether m, whose cost and limits may be different, must
 // still be refused after age. A limit that has since been raised refuses nothing.
-func (e *entry) applyTo(m *call.Member, age time.Duration) (store.Result, bool) {
+func (e *entry) applyTo(m *call.Member, age time.Duration) (protocol.Result, bool) {
 	res := e.result.Aged(age)
 	known := res.Usage
-	res.Usage = make([]store.Usage, len(m.Policy.Limits))
+	res.Usage = make([]protocol.Usage, len(m.Policy.Limits))
 	for i := range m.Policy.Limits {
 		l, u := &m.Policy.Limits[i], &res.Usage[i]
-		if u.Capacity, u.InFlight = algo.Capacity(new(algo.Boosted(*l, res.Standing.Factor))), l.Algorithm == store.InFlight; u.InFlight {
+		if u.Capacity, u.InFlight = algo.Capacity(new(algo.Boosted(*l, res.Standing.Factor))), l.Algorithm == protocol.InFlight; u.InFlight {
 			continue
 		}
-		j := slices.IndexFunc(e.policy.Limits, func(old store.Limit) bool {
+		j := slices.IndexFunc(e.policy.Limits, func(old protocol.Limit) bool {
 			return algo.ShapeOf(&old) == algo.ShapeOf(l) && old.Count >= l.Count && old.Burst >= l.Burst
 		})
 		full := u.Capacity
@@ -119,7 +119,7 @@ func (e *entry) applyTo(m *call.Member, age time.Duration) (store.Result, bool) 
 			full += k.Granted
 			k.Capacity = min(k.Capacity, full)
 			// A cheaper request may fit as soon as any quota returns.
-			if m.Cost < e.cost || k.Wait == store.Forever {
+			if m.Cost < e.cost || k.Wait == protocol.Forever {
 				k.Wait = k.Reset
 			}
 			if k.Used+m.Cost > k.Capacity && k.Wait > 0 {
@@ -127,8 +127,8 @@ func (e *entry) applyTo(m *call.Member, age time.Duration) (store.Result, bool) 
 			}
 		}
 		// A calendar limit may have a grant that this entry knows nothing of.
-		if m.Cost > full && l.Algorithm != store.Calendar {
-			u.Wait = store.Forever
+		if m.Cost > full && l.Algorithm != protocol.Calendar {
+			u.Wait = protocol.Forever
 		}
 	}
 	return res, res.Wait() > 0

@@ -7,12 +7,12 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A counter is one key's usage as this process counts it, and what of that the store has yet to be told.
 type counter struct {
-	key     store.Key
+	key     protocol.Key
 	tier    string
 	divided bool   // it counts this instance's share of the limits
 	id      uint32 // of the record, which a receipt has to match
@@ -30,28 +30,28 @@ type counter struct {
 
 // A window is the pending usage under one limit. Each limit has its own, as a charge leaves each at another time.
 type window struct {
-	limit  store.Limit // undivided
-	open   *batch      // gets the new charges
-	closed *batch      // is being sent, or has to be sent again; may be nil
+	limit  protocol.Limit // undivided
+	open   *batch         // gets the new charges
+	closed *batch         // is being sent, or has to be sent again; may be nil
 }
 
 // A batch is units that go to the store in one call. A charge remembers its batches, so that a refund can follow it there.
 type batch struct {
 	units   int64
-	sentAt  int64         // zero unless the store has it, or may have it
-	receipt store.Receipt // once the store has answered
+	sentAt  int64            // zero unless the store has it, or may have it
+	receipt protocol.Receipt // once the store has answered
 }
 
 // A refund is units to be given back from a charge that the store has taken.
 type refund struct {
-	limits  []store.Limit
-	receipt *store.Receipt // is empty if the charge turns out not to have been confirmed
-	charged int64          // the cost of that charge
+	limits  []protocol.Limit
+	receipt *protocol.Receipt // is empty if the charge turns out not to have been confirmed
+	charged int64             // the cost of that charge
 	units   int64
 }
 
 // newCounter copies the key's strings, which may be small parts of a large request.
-func newCounter(key store.Key) *counter {
+func newCounter(key protocol.Key) *counter {
 	key.ID, key.Route = strings.Clone(key.ID), strings.Clone(key.Route)
 	return &counter{key: key, id: rand.Uint32()}
 }
@@ -89,7 +89,7 @@ func (c *counter) isIdle() bool {
 }
 
 // window returns the window of a limit, or nil.
-func (c *counter) window(limit *store.Limit) *window {
+func (c *counter) window(limit *protocol.Limit) *window {
 	shape := algo.ShapeOf(limit)
 	if i := slices.IndexFunc(c.windows, func(w window) bool { return algo.ShapeOf(&w.limit) == shape }); i >= 0 {
 		return &c.windows[i]
@@ -98,10 +98,10 @@ func (c *counter) window(limit *store.Limit) *window {
 }
 
 // assume puts into r what the snapshots say of those of m's limits that are new to the counter.
-func (c *counter) assume(r *algo.Record, m *call.Member, shares []store.Limit, snapshots []snapshot, now int64) {
+func (c *counter) assume(r *algo.Record, m *call.Member, shares []protocol.Limit, snapshots []snapshot, now int64) {
 	for i := range m.Policy.Limits {
 		limit := &m.Policy.Limits[i]
-		if limit.Algorithm == store.InFlight || c.window(limit) != nil {
+		if limit.Algorithm == protocol.InFlight || c.window(limit) != nil {
 			continue
 		}
 		if j := slices.IndexFunc(snapshots, func(s snapshot) bool { return s.shape == algo.ShapeOf(limit) }); j >= 0 {
@@ -111,12 +111,12 @@ func (c *counter) assume(r *algo.Record, m *call.Member, shares []store.Limit, s
 }
 
 // windowFor returns the window of a limit that is in force, and adds it if it is new.
-func (c *counter) windowFor(limit store.Limit) *window {
+func (c *counter) windowFor(limit protocol.Limit) *window {
 	if w := c.window(&limit); w != nil {
 		w.limit = limit
 		return w
 	}
-	if len(c.windows) == store.MaxWindows {
+	if len(c.windows) == protocol.MaxWindows {
 		c.windows = slices.Delete(c.windows, 0, 1)
 	}
 	c.windows = append(c.windows, window{limit: limit, open: new(batch)})

@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -34,21 +34,21 @@ type counters struct {
 
 // A localCharge is what a refund needs to know of a charge that a counter took.
 type localCharge struct {
-	key     store.Key
-	limits  []store.Limit // under which it was counted
-	receipt store.Receipt
+	key     protocol.Key
+	limits  []protocol.Limit // under which it was counted
+	receipt protocol.Receipt
 	parts   []pendingPart // none if it is not to be flushed
 }
 
 // A pendingPart is a local charge under one limit.
 type pendingPart struct {
-	limit   store.Limit
+	limit   protocol.Limit
 	batch   *batch
 	expires int64 // when the charge leaves the limit's window
 }
 
 // peek returns what a counter would say to m under the given limits. It needs the lock.
-func (cs *counters) peek(m *call.Member, limits []store.Limit, snapshots []snapshot) (res store.Result) {
+func (cs *counters) peek(m *call.Member, limits []protocol.Limit, snapshots []snapshot) (res protocol.Result) {
 	clock, r := cs.clock.forRecord(), &cs.scratch
 	c := cs.find(keyhash.Of(&m.Key), clock.Now)
 	if c == nil {
@@ -56,28 +56,28 @@ func (cs *counters) peek(m *call.Member, limits []store.Limit, snapshots []snaps
 	}
 	c.load(r, clock)
 	c.assume(r, m, limits, snapshots, clock.Now)
-	r.Apply(&store.Request{Op: store.Peek, Limits: limits, Cost: m.Cost}, &res)
+	r.Apply(&protocol.Request{Op: protocol.Peek, Limits: limits, Cost: m.Cost}, &res)
 	return res
 }
 
 // add charges cost to m's counter, whether or not there is room. It needs the lock.
-func (cs *counters) add(m *call.Member, limits []store.Limit, snapshots []snapshot, cost int64, pending bool) (res store.Result, _ *localCharge) {
+func (cs *counters) add(m *call.Member, limits []protocol.Limit, snapshots []snapshot, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
 	sum, clock, r := keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
 	c := cs.findOrMake(sum, m.Key, clock.Now)
 	c.load(r, clock)
 	c.assume(r, m, limits, snapshots, clock.Now)
-	r.Apply(&store.Request{Op: store.Charge, Limits: limits, Cost: cost}, &res)
+	r.Apply(&protocol.Request{Op: protocol.Charge, Limits: limits, Cost: cost}, &res)
 	c.save(r, clock.Now)
 
 	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}
 	c.tier, c.divided, c.flushed, c.fullness = m.Policy.Tier, m.Outage.Divides(), false, 0
 	for i, limit := range m.Policy.Limits {
-		if limit.Algorithm == store.InFlight {
+		if limit.Algorithm == protocol.InFlight {
 			continue
 		}
 		c.fullness = max(c.fullness, float64(res.Usage[i].Used)/float64(max(res.Usage[i].Capacity, 1)))
 		if w := c.windowFor(limit); pending {
-			w.open.units = min(w.open.units+cost, store.MaxCount)
+			w.open.units = min(w.open.units+cost, protocol.MaxCount)
 			charge.parts = append(charge.parts, pendingPart{limit, w.open, r.Ends(&limit)})
 		}
 	}
@@ -87,9 +87,9 @@ func (cs *counters) add(m *call.Member, limits []store.Limit, snapshots []snapsh
 
 // refund gives back units of a local charge, under some or all of its limits. If the store has been told of
 // them meanwhile, that leaves a refund pending, which it reports.
-func (cs *counters) refund(charge *localCharge, limits []store.Limit, units int64) (queued bool) {
-	leftOut := func(l store.Limit) bool {
-		return !slices.ContainsFunc(limits, func(other store.Limit) bool { return algo.ShapeOf(&other) == algo.ShapeOf(&l) })
+func (cs *counters) refund(charge *localCharge, limits []protocol.Limit, units int64) (queued bool) {
+	leftOut := func(l protocol.Limit) bool {
+		return !slices.ContainsFunc(limits, func(other protocol.Limit) bool { return algo.ShapeOf(&other) == algo.ShapeOf(&l) })
 	}
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
@@ -106,11 +106,11 @@ func (cs *counters) refund(charge *localCharge, limits []store.Limit, units int6
 			continue
 		}
 		if b.units -= back; b.sentAt != 0 {
-			queued = c.queue(refund{[]store.Limit{part.limit}, &b.receipt, charge.receipt.Cost, back}, clock.Now) || queued
+			queued = c.queue(refund{[]protocol.Limit{part.limit}, &b.receipt, charge.receipt.Cost, back}, clock.Now) || queued
 		}
 	}
 	shares := slices.DeleteFunc(slices.Clone(charge.limits), leftOut)
-	r.Apply(&store.Request{Op: store.Charge, Limits: shares, Refund: units, Receipt: charge.receipt}, new(store.Result))
+	r.Apply(&protocol.Request{Op: protocol.Charge, Limits: shares, Refund: units, Receipt: charge.receipt}, new(protocol.Result))
 	c.save(r, clock.Now)
 	cs.put(sum, c, clock.Now)
 	return queued
@@ -129,24 +129,24 @@ func (cs *counters) queueRefund(m *call.Member, units int64) bool {
 }
 
 // amend follows an operator's call that the store has carried out.
-func (cs *counters) amend(sum keyhash.Sum, req *store.Request) {
+func (cs *counters) amend(sum keyhash.Sum, req *protocol.Request) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	clock, r := cs.clock.forRecord(), &cs.scratch
 	switch c := cs.find(sum, clock.Now); {
 	case c == nil:
-	case req.Op == store.Reset:
+	case req.Op == protocol.Reset:
 		cs.drop(sum)
 	default:
 		c.load(r, clock)
-		r.Apply(req, new(store.Result))
+		r.Apply(req, new(protocol.Result))
 		c.save(r, clock.Now)
 	}
 }
 
 func (cs *counters) empty() bool { return cs.size.Load() == 0 }
 
-func (cs *counters) has(key *store.Key) bool {
+func (cs *counters) has(key *protocol.Key) bool {
 	if cs.empty() {
 		return false
 	}
@@ -155,7 +155,7 @@ func (cs *counters) has(key *store.Key) bool {
 	return cs.find(keyhash.Of(key), cs.clock.now()) != nil
 }
 
-func (cs *counters) hasRefunds(key *store.Key) bool {
+func (cs *counters) hasRefunds(key *protocol.Key) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	c := cs.find(keyhash.Of(key), cs.clock.now())
@@ -179,7 +179,7 @@ func (cs *counters) find(sum keyhash.Sum, now int64) *counter {
 }
 
 // findOrMake returns a counter, which the caller has to put back.
-func (cs *counters) findOrMake(sum keyhash.Sum, key store.Key, now int64) *counter {
+func (cs *counters) findOrMake(sum keyhash.Sum, key protocol.Key, now int64) *counter {
 	if c := cs.find(sum, now); c != nil {
 		return c
 	}
@@ -187,7 +187,7 @@ func (cs *counters) findOrMake(sum keyhash.Sum, key store.Key, now int64) *count
 }
 
 // dropIfIdle forgets the key's counter if nothing is pending, and reports whether it now has none.
-func (cs *counters) dropIfIdle(key *store.Key) bool {
+func (cs *counters) dropIfIdle(key *protocol.Key) bool {
 	sum := keyhash.Of(key)
 	c := cs.find(sum, cs.clock.now())
 	if c != nil && c.isIdle() {

@@ -15,6 +15,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -23,7 +24,7 @@ import (
 type Config struct {
 	Next    call.Layer
 	Now     func() time.Time
-	Health  func(*store.Key) call.Health
+	Health  func(*protocol.Key) call.Health
 	Denials Denials
 	Permits Permits
 
@@ -37,13 +38,13 @@ type Config struct {
 type Denials interface {
 	// Implied returns a refusal for m if an earlier one implies it. One that rests
 	// on a penalty counts only if it is younger than trustFor.
-	Implied(m *call.Member, trustFor time.Duration) (store.Result, bool)
+	Implied(m *call.Member, trustFor time.Duration) (protocol.Result, bool)
 }
 
 // Permits are those that this instance holds under limits in flight.
 type Permits interface {
 	// Held returns how many it holds on a record, and how many the store is known to count for it.
-	Held(*store.Key) (held, inStore int64)
+	Held(*protocol.Key) (held, inStore int64)
 	// Hold adds the member's permit.
 	Hold(context.Context, *call.Member)
 }
@@ -75,7 +76,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 		return l.amend(ctx, c, m)
 	case !c.Decides():
 		return l.send(ctx, c)
-	case c.Op == store.Charge && m.Replaces != nil:
+	case c.Op == protocol.Charge && m.Replaces != nil:
 		return l.settle(ctx, c, m)
 	}
 	return l.decide(ctx, c)
@@ -119,7 +120,7 @@ func (l *Layer) send(ctx context.Context, c *call.Call) error {
 
 // settle changes an earlier charge, wherever that is counted.
 func (l *Layer) settle(ctx context.Context, c *call.Call, m *call.Member) error {
-	_, refund := m.Amounts(store.Charge)
+	_, refund := m.Amounts(protocol.Charge)
 	if local := m.Replaces.Failure; local != nil && (refund > 0 || local.ByAddress) {
 		if !local.ByAddress || m.Cost == 0 { // That mode counts requests, so it has only a whole refund to give.
 			local.Refund(m.Policy.Limits, refund)
@@ -148,7 +149,7 @@ func (l *Layer) settle(ctx context.Context, c *call.Call, m *call.Member) error 
 // amend carries out an operator's call. What this instance counts for the key follows
 // only once the store has made the change, so that one which fails changes nothing.
 func (l *Layer) amend(ctx context.Context, c *call.Call, m *call.Member) error {
-	if c.Op == store.Reset { // Pending usage must not reach the store after it.
+	if c.Op == protocol.Reset { // Pending usage must not reach the store after it.
 		if err := l.flushAhead(ctx, c); err != nil {
 			return c.Fail(ctx, err)
 		}
@@ -156,12 +157,12 @@ func (l *Layer) amend(ctx context.Context, c *call.Call, m *call.Member) error {
 	if err := l.send(ctx, c); err != nil || m.Conflict || !c.FreesQuota() {
 		return err
 	}
-	sum, req := keyhash.Of(&m.Key), store.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost, Duration: c.Duration, Factor: c.Factor}
-	if c.Op == store.Regrant { // A local count may have only a share of the grant, so it gets the difference.
-		req.Op, req.Cost = store.Grant, m.Cost-c.Granted
+	sum, req := keyhash.Of(&m.Key), protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost, Duration: c.Duration, Factor: c.Factor}
+	if c.Op == protocol.Regrant { // A local count may have only a share of the grant, so it gets the difference.
+		req.Op, req.Cost = protocol.Grant, m.Cost-c.Granted
 	}
 	l.counters.amend(sum, &req)
-	if c.Op == store.Unban || c.Op == store.Reset {
+	if c.Op == protocol.Unban || c.Op == protocol.Reset {
 		l.snapshots.amend(sum, c.Op)
 	}
 	return nil
@@ -169,20 +170,20 @@ func (l *Layer) amend(ctx context.Context, c *call.Call, m *call.Member) error {
 
 // mustTryAgain reports whether a member whose call failed with err is refused
 // for now. A store that is only busy must not give anyone a second quota.
-func mustTryAgain(op store.Op, m *call.Member, err error) bool {
+func mustTryAgain(op protocol.Op, m *call.Member, err error) bool {
 	switch {
 	case !errors.Is(err, store.ErrContention):
 		return false
-	case op == store.Charge:
+	case op == protocol.Charge:
 		return false // It cannot be refused, so it is counted here and flushed later.
-	case op == store.Peek && errors.Is(err, errNotFlushed):
+	case op == protocol.Peek && errors.Is(err, errNotFlushed):
 		return false // This instance knows more than the store does.
 	}
 	return m.Outage.Kind != call.Allow || !errors.Is(err, fault.ErrBusy)
 }
 
 // Counts reports whether the key has a local counter.
-func (l *Layer) Counts(key *store.Key) bool { return l.counters.has(key) }
+func (l *Layer) Counts(key *protocol.Key) bool { return l.counters.has(key) }
 
 // HasPending reports whether any key may have pending usage that is worth waiting for a node.
 func (l *Layer) HasPending() bool { return l.counters.pendingRecently() }

@@ -13,7 +13,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A rig is a layer whose neighbours are the test's to set.
@@ -30,14 +30,16 @@ func newRig() *rig {
 	r.Layer = New(Config{
 		Next: r.next, Now: time.Now, Denials: r, Permits: r, OnRecovered: func() {},
 		OnTrouble: func(context.Context, *call.Member, error) {},
-		Health:    func(*store.Key) call.Health { return *r.health.Load() },
+		Health:    func(*protocol.Key) call.Health { return *r.health.Load() },
 	})
 	return r
 }
 
-func (*rig) Implied(*call.Member, time.Duration) (store.Result, bool) { return store.Result{}, false }
-func (r *rig) Held(*store.Key) (held, inStore int64)                  { return r.held.Load(), 0 }
-func (r *rig) Hold(context.Context, *call.Member)                     { r.held.Add(1) }
+func (*rig) Implied(*call.Member, time.Duration) (protocol.Result, bool) {
+	return protocol.Result{}, false
+}
+func (r *rig) Held(*protocol.Key) (held, inStore int64) { return r.held.Load(), 0 }
+func (r *rig) Hold(context.Context, *call.Member)       { r.held.Add(1) }
 
 func (r *rig) fail(err error) {
 	r.next.Fail(err)
@@ -54,13 +56,13 @@ func (r *rig) recover() {
 	synctest.Wait()
 }
 
-var perMinute = store.Limit{Count: 100, Window: time.Minute}
+var perMinute = protocol.Limit{Count: 100, Window: time.Minute}
 
 func alice(cost int64) *call.Member {
 	return calltest.Member("alice", cost, perMinute, calltest.PerHour(100))
 }
 
-func (r *rig) take(cost int64) *call.Member { return calltest.Do(r, store.Take, alice(cost)) }
+func (r *rig) take(cost int64) *call.Member { return calltest.Do(r, protocol.Take, alice(cost)) }
 
 func TestAnOutageGoesOnFromTheSnapshotAndLeavesNothing(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
@@ -109,11 +111,11 @@ func TestAGroupIsCountedWholeOrNotAtAll(t *testing.T) {
 		r := newRig()
 		r.fail(calltest.ErrDown)
 		for range 3 {
-			calltest.Do(r, store.Take, alice(1), calltest.Member("team", 1, calltest.PerHour(2)))
+			calltest.Do(r, protocol.Take, alice(1), calltest.Member("team", 1, calltest.PerHour(2)))
 		}
 		closed := calltest.Member("closed", 1, perMinute)
 		closed.Outage.Kind = call.Refuse
-		assert.ErrorIs(t, call.Do(t.Context(), r, store.Take, nil, alice(1), closed), calltest.ErrDown)
+		assert.ErrorIs(t, call.Do(t.Context(), r, protocol.Take, nil, alice(1), closed), calltest.ErrDown)
 		r.recover()
 		assert.Equal(t, []int64{2, 2}, r.next.Used(alice(1)))
 	})
@@ -129,9 +131,9 @@ func TestARefundFollowsItsChargeToTheStore(t *testing.T) {
 			r.fail(calltest.ErrDown)
 			r.take(5)
 			charge := r.take(40)
-			refund := sync.OnceFunc(func() { calltest.Do(r, store.Charge, charge.Settlement(10)) })
+			refund := sync.OnceFunc(func() { calltest.Do(r, protocol.Charge, charge.Settlement(10)) })
 			var calls atomic.Int64
-			r.next.Before(func(*store.Request) error {
+			r.next.Before(func(*protocol.Request) error {
 				if calls.Add(1) > 1 || !c.during {
 					return nil
 				}
@@ -154,11 +156,11 @@ func TestPendingRefundsAreBounded(t *testing.T) {
 		r, limit := newRig(), calltest.PerHour(5000)
 		var charges []*call.Member
 		for range maxRefunds + 1 {
-			charges = append(charges, calltest.Do(r, store.Take, calltest.Member("alice", 1, limit)))
+			charges = append(charges, calltest.Do(r, protocol.Take, calltest.Member("alice", 1, limit)))
 		}
 		r.fail(calltest.ErrDown)
 		for i, m := range charges {
-			require.Equal(t, i == maxRefunds, calltest.Do(r, store.Charge, m.Settlement(0)).Refused())
+			require.Equal(t, i == maxRefunds, calltest.Do(r, protocol.Charge, m.Settlement(0)).Refused())
 		}
 		r.recover()
 		assert.Equal(t, []int64{1}, r.next.Used(charges[0]))
@@ -169,11 +171,11 @@ func TestARecoveryKeepsToTheShare(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		r.health.Store(&call.Health{Recovery: time.Second})
-		r.next.Before(func(*store.Request) error { time.Sleep(time.Millisecond); return nil })
+		r.next.Before(func(*protocol.Request) error { time.Sleep(time.Millisecond); return nil })
 		take := func() {
 			m := alice(5)
 			m.Outage.Instances = 4
-			calltest.Do(r, store.Take, m)
+			calltest.Do(r, protocol.Take, m)
 		}
 		var wg sync.WaitGroup
 		for range 10 { // All of them pass the local count before any has been added to it.
@@ -193,9 +195,9 @@ func TestARecoveryKeepsToTheShare(t *testing.T) {
 
 func answered(now time.Time, used, refund int64) *call.Call {
 	m := calltest.Member("alice", 0, perMinute)
-	m.Replaces = &call.Member{Result: call.Result{Receipt: store.Receipt{Cost: refund}}}
-	m.SetAnswer(store.Charge, &store.Result{Now: now, Usage: []store.Usage{{Capacity: 10, Used: used}}})
-	return &call.Call{Op: store.Charge, Members: []*call.Member{m}}
+	m.Replaces = &call.Member{Result: call.Result{Receipt: protocol.Receipt{Cost: refund}}}
+	m.SetAnswer(protocol.Charge, &protocol.Result{Now: now, Usage: []protocol.Usage{{Capacity: 10, Used: used}}})
+	return &call.Call{Op: protocol.Charge, Members: []*call.Member{m}}
 }
 
 func TestASnapshotAllocatesNothing(t *testing.T) {

@@ -9,11 +9,11 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // maxFlushCalls bounds a flush, whose key may be getting new pending usage all the while.
-const maxFlushCalls = 2*store.MaxWindows + maxRefunds
+const maxFlushCalls = 2*protocol.MaxWindows + maxRefunds
 
 var errNotFlushed = errors.New("usage from an outage could not be written back")
 
@@ -48,7 +48,7 @@ func (l *Layer) flushAhead(ctx context.Context, c *call.Call) error {
 }
 
 // flush returns once the key has nothing pending, or the store has failed.
-func (l *Layer) flush(ctx context.Context, key *store.Key) error {
+func (l *Layer) flush(ctx context.Context, key *protocol.Key) error {
 	f, c := l.counters.beginFlush(keyhash.Of(key))
 	if f == nil {
 		return nil
@@ -71,7 +71,7 @@ func (l *Layer) sendPending(c *counter, f *flush) {
 			break
 		}
 		// The requests that wait for the flush report its failure. An observer that ran here could call the limiter, and wait for itself.
-		f.err = l.send(context.Background(), &call.Call{Op: store.Charge, Members: []*call.Member{m}, Unreported: true})
+		f.err = l.send(context.Background(), &call.Call{Op: protocol.Charge, Members: []*call.Member{m}, Unreported: true})
 		if finish(f.err); f.err != nil {
 			break
 		}
@@ -84,7 +84,7 @@ func (l *Layer) sendPending(c *counter, f *flush) {
 }
 
 // dropIfRecovered forgets the key's counter once nothing is pending, and no instance needs more time to recover.
-func (l *Layer) dropIfRecovered(key *store.Key) {
+func (l *Layer) dropIfRecovered(key *protocol.Key) {
 	h := l.Health(key)
 	l.counters.mu.Lock()
 	defer l.counters.mu.Unlock()
@@ -135,7 +135,7 @@ func (cs *counters) nextPending(c *counter) (m *call.Member, finish func(error))
 	}
 }
 
-func (c *counter) member(limits []store.Limit, cost int64) *call.Member {
+func (c *counter) member(limits []protocol.Limit, cost int64) *call.Member {
 	return &call.Member{Key: c.key, Policy: &call.Policy{Tier: c.tier, Limits: limits}, Cost: cost}
 }
 
@@ -153,7 +153,7 @@ func (c *counter) nextBatch(now int64) (_ *call.Member, finish func(sendAgain bo
 			continue
 		}
 		b, limit := w.closed, w.limit
-		m := c.member([]store.Limit{limit}, b.units)
+		m := c.member([]protocol.Limit{limit}, b.units)
 		b.sentAt = now
 		return m, func(sendAgain bool) {
 			if sendAgain { // Any refund that came meanwhile has already been taken off the batch.
@@ -179,7 +179,7 @@ func (c *counter) nextRefund() (_ *call.Member, finish func(sendAgain bool)) {
 	}
 	r := c.refunds[0]
 	m := c.member(r.limits, r.charged-r.units)
-	m.Replaces = &call.Member{Result: call.Result{Receipt: store.Receipt{Record: r.receipt.Record, At: r.receipt.At, Cost: r.charged}}}
+	m.Replaces = &call.Member{Result: call.Result{Receipt: protocol.Receipt{Record: r.receipt.Record, At: r.receipt.At, Cost: r.charged}}}
 	return m, func(sendAgain bool) {
 		if !sendAgain {
 			c.refunds = c.refunds[1:]

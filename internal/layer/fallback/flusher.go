@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/parallel"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -31,7 +31,7 @@ type flusher struct {
 }
 
 // flushWhenUp follows new pending usage. If the key's node is failing, its recovery starts the flush.
-func (l *Layer) flushWhenUp(key *store.Key) {
+func (l *Layer) flushWhenUp(key *protocol.Key) {
 	if !l.Health(key).Failing {
 		l.FlushSoon()
 	}
@@ -56,13 +56,13 @@ func (l *Layer) flushAll() {
 	f.again = false
 	f.mu.Unlock()
 
-	failing := func(key *store.Key) bool { return l.Health(key).Failing }
+	failing := func(key *protocol.Key) bool { return l.Health(key).Failing }
 	var missed atomic.Bool
 	var pause time.Duration
 	for chunk := range slices.Chunk(slices.DeleteFunc(l.counters.keys(), failing), flushChunk) {
 		time.Sleep(pause)
 		pause = flushPause
-		parallel.Each(chunk, flushWorkers, func(key *store.Key) {
+		parallel.Each(chunk, flushWorkers, func(key *protocol.Key) {
 			if !failing(key) && l.flush(context.Background(), key) != nil && !failing(key) {
 				missed.Store(true)
 			}
@@ -81,7 +81,7 @@ func (l *Layer) flushAll() {
 // Flush sends all pending usage now, and returns how many keys still have some.
 func (l *Layer) Flush(ctx context.Context) (left int) {
 	var failed atomic.Int64
-	parallel.Each(l.counters.keys(), flushWorkers, func(key *store.Key) {
+	parallel.Each(l.counters.keys(), flushWorkers, func(key *protocol.Key) {
 		if l.flush(ctx, key) != nil {
 			failed.Add(1)
 		}
@@ -90,7 +90,7 @@ func (l *Layer) Flush(ctx context.Context) (left int) {
 }
 
 // keys returns the keys that have a counter, and drops the counters that have ended.
-func (cs *counters) keys() (keys []*store.Key) {
+func (cs *counters) keys() (keys []*protocol.Key) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	now := cs.clock.now()

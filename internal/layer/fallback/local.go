@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // penaltyTrust is how long before an outage the store must have confirmed a
@@ -24,7 +24,7 @@ func (l *Layer) decideLocally(ctx context.Context, c *call.Call, cause error) er
 			l.look(c.Op, m, cause)
 		}
 	}
-	if c.Op != store.Peek && !c.Refused() {
+	if c.Op != protocol.Peek && !c.Refused() {
 		for _, m := range c.Members {
 			l.count(ctx, c.Op, m, cause)
 		}
@@ -45,61 +45,61 @@ func (l *Layer) decideLocally(ctx context.Context, c *call.Call, cause error) er
 // The methods below need the lock of the counters, which makes a look and the count that follows it one step.
 
 // look sets the result that m's outage mode gives it, and counts nothing.
-func (l *Layer) look(op store.Op, m *call.Member, cause error) {
-	if op != store.Charge {
+func (l *Layer) look(op protocol.Op, m *call.Member, cause error) {
+	if op != protocol.Charge {
 		if res, refused := l.Denials.Implied(m, l.trustFor(m)); refused {
-			setResult(m, store.Peek, &res, &call.Failure{Err: cause})
+			setResult(m, protocol.Peek, &res, &call.Failure{Err: cause})
 			return
 		}
 	}
-	switch tooCostly := op != store.Charge && l.isTooCostly(m); {
+	switch tooCostly := op != protocol.Charge && l.isTooCostly(m); {
 	case m.Outage.Kind == call.Refuse && !tooCostly:
 		m.Fail(call.Unavailable, cause)
 		m.Degraded = true
-	case op == store.Charge: // which no limit refuses
+	case op == protocol.Charge: // which no limit refuses
 		m.Result = call.Result{Latency: m.Latency, Degraded: true, Failure: &call.Failure{Err: cause}}
 	case tooCostly: // which takes no store to refuse, in any mode
 		l.lookAtCounter(m, m.Policy.Limits, cause)
 	case m.Outage.Kind == call.Local:
 		l.lookAtCounter(m, share(m), cause)
 	default:
-		l.applyUncounted(store.Peek, m, cause)
+		l.applyUncounted(protocol.Peek, m, cause)
 	}
 }
 
 // count admits m, for which look has found room.
-func (l *Layer) count(ctx context.Context, op store.Op, m *call.Member, cause error) {
+func (l *Layer) count(ctx context.Context, op protocol.Op, m *call.Member, cause error) {
 	if m.Outage.Kind == call.Local {
 		// The store may have applied a call that is in doubt, so that one is not flushed.
 		res, refund := l.countLocally(op, m, !fault.InDoubt(cause) && !fault.Permanent(cause))
-		setResult(m, store.Charge, &res, &call.Failure{Err: cause, Limits: share(m), Refund: refund})
+		setResult(m, protocol.Charge, &res, &call.Failure{Err: cause, Limits: share(m), Refund: refund})
 	} else {
-		l.applyUncounted(store.Charge, m, cause)
+		l.applyUncounted(protocol.Charge, m, cause)
 	}
-	if op == store.Take && m.Permit != nil {
+	if op == protocol.Take && m.Permit != nil {
 		l.Permits.Hold(ctx, m)
 	}
 	l.showPermits(m, m.Usage)
 }
 
-func setResult(m *call.Member, op store.Op, res *store.Result, failure *call.Failure) {
+func setResult(m *call.Member, op protocol.Op, res *protocol.Result, failure *call.Failure) {
 	m.SetAnswer(op, res)
 	m.Failure, m.Degraded = failure, true
 }
 
 // lookAtCounter sets m's result by its local counter, under the given limits.
-func (l *Layer) lookAtCounter(m *call.Member, limits []store.Limit, cause error) {
+func (l *Layer) lookAtCounter(m *call.Member, limits []protocol.Limit, cause error) {
 	res := l.counters.peek(m, limits, l.recall(m))
 	l.showPermits(m, res.Usage)
 	res.Allowed = res.Allowed && res.Wait() == 0
-	setResult(m, store.Peek, &res, &call.Failure{Err: cause, Limits: limits})
+	setResult(m, protocol.Peek, &res, &call.Failure{Err: cause, Limits: limits})
 }
 
 // countLocally adds m to its local counter. It returns the counter's state, and a way to give the units back.
-func (l *Layer) countLocally(op store.Op, m *call.Member, pending bool) (store.Result, func([]store.Limit, int64)) {
+func (l *Layer) countLocally(op protocol.Op, m *call.Member, pending bool) (protocol.Result, func([]protocol.Limit, int64)) {
 	cost, _ := m.Amounts(op)
 	res, charge := l.counters.add(m, share(m), l.recall(m), cost, pending)
-	return res, func(limits []store.Limit, units int64) {
+	return res, func(limits []protocol.Limit, units int64) {
 		if l.counters.refund(charge, limits, units) {
 			l.flushWhenUp(&charge.key)
 		}
@@ -107,28 +107,28 @@ func (l *Layer) countLocally(op store.Op, m *call.Member, pending bool) (store.R
 }
 
 // applyUncounted applies a mode that keeps no count of the key's own: Allow, or ByAddress.
-func (l *Layer) applyUncounted(op store.Op, m *call.Member, cause error) {
+func (l *Layer) applyUncounted(op protocol.Op, m *call.Member, cause error) {
 	failure := &call.Failure{Err: cause}
 	if m.Outage.Kind == call.Allow {
 		m.Result = call.Result{Latency: m.Latency, Degraded: true, Failure: failure}
 		return
 	}
-	req := store.Request{Op: op, Key: m.Key, Limits: m.Outage.Limits, Cost: 1}
+	req := protocol.Request{Op: op, Key: m.Key, Limits: m.Outage.Limits, Cost: 1}
 	if m.Outage.Address != "" {
 		req.Key.Kind, req.Key.ID = "address", m.Outage.Address
 	}
 	res, _ := l.byAddress.Do(context.Background(), req) // Memory does not fail.
 	failure.Limits, failure.ByAddress = req.Limits, true
-	failure.Refund = func([]store.Limit, int64) {
-		_, _ = l.byAddress.Do(context.Background(), store.Request{Op: store.Charge, Key: req.Key, Limits: req.Limits, Refund: 1, Receipt: res.Receipt})
+	failure.Refund = func([]protocol.Limit, int64) {
+		_, _ = l.byAddress.Do(context.Background(), protocol.Request{Op: protocol.Charge, Key: req.Key, Limits: req.Limits, Refund: 1, Receipt: res.Receipt})
 	}
 	setResult(m, op, &res, failure)
 }
 
 // showPermits fills in the usage of any limit in flight. An instance gets its
 // share of the count, and no more than the permits of other instances have left.
-func (l *Layer) showPermits(m *call.Member, usage []store.Usage) {
-	i := slices.IndexFunc(usage, func(u store.Usage) bool { return u.InFlight })
+func (l *Layer) showPermits(m *call.Member, usage []protocol.Usage) {
+	i := slices.IndexFunc(usage, func(u protocol.Usage) bool { return u.InFlight })
 	if i < 0 {
 		return
 	}
@@ -151,16 +151,16 @@ func (l *Layer) trustFor(m *call.Member) time.Duration {
 // isTooCostly reports whether m would be refused even if nothing were used.
 func (l *Layer) isTooCostly(m *call.Member) bool {
 	factor := l.snapshots.factor(keyhash.Of(&m.Key))
-	return slices.ContainsFunc(m.Policy.Limits, func(l store.Limit) bool {
-		if l = algo.Boosted(l, factor); l.Algorithm == store.InFlight {
+	return slices.ContainsFunc(m.Policy.Limits, func(l protocol.Limit) bool {
+		if l = algo.Boosted(l, factor); l.Algorithm == protocol.InFlight {
 			return l.Count == 0 && m.Permit != nil && m.Outage.Kind != call.Refuse
 		}
-		return m.Cost > algo.Capacity(&l) && l.Algorithm != store.Calendar // which may have a grant
+		return m.Cost > algo.Capacity(&l) && l.Algorithm != protocol.Calendar // which may have a grant
 	})
 }
 
 // share returns this instance's part of m's limits, with room for at least one request.
-func share(m *call.Member) []store.Limit {
+func share(m *call.Member) []protocol.Limit {
 	if !m.Outage.Divides() {
 		return m.Policy.Limits
 	}
@@ -168,9 +168,9 @@ func share(m *call.Member) []store.Limit {
 	for i := range limits {
 		l := &limits[i]
 		cost := min(m.Cost, algo.Capacity(l))
-		if l.Count = ceilDiv(l.Count, m.Outage.Instances); l.Algorithm == store.Bucket {
+		if l.Count = ceilDiv(l.Count, m.Outage.Instances); l.Algorithm == protocol.Bucket {
 			l.Burst = max(ceilDiv(l.Burst, m.Outage.Instances), cost)
-		} else if l.Algorithm != store.InFlight {
+		} else if l.Algorithm != protocol.InFlight {
 			l.Count = max(l.Count, cost)
 		}
 	}

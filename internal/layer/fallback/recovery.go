@@ -8,7 +8,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // The store may lack usage that has been admitted, even while it answers. This
@@ -46,7 +46,7 @@ func (l *Layer) awaitRecovery(left time.Duration) {
 // exceedsShare refuses c, without asking the store, if it is beyond this instance's share during a recovery.
 func (l *Layer) exceedsShare(c *call.Call) bool {
 	isBack := func(m *call.Member) bool { return l.keepsToShare(m) && !l.Health(&m.Key).Failing }
-	if c.Op == store.Charge || !slices.ContainsFunc(c.Members, isBack) {
+	if c.Op == protocol.Charge || !slices.ContainsFunc(c.Members, isBack) {
 		return false
 	}
 	l.counters.mu.Lock()
@@ -71,7 +71,7 @@ func (l *Layer) refuseLocally(members []*call.Member) (refused bool) {
 func (l *Layer) endWaitWithRecovery(m *call.Member) {
 	left := l.Health(&m.Key).Recovery
 	for i := range m.Usage {
-		if u := &m.Usage[i]; m.Outage.Divides() && left > 0 && u.Wait != store.Forever {
+		if u := &m.Usage[i]; m.Outage.Divides() && left > 0 && u.Wait != protocol.Forever {
 			u.Reset, u.Wait = min(u.Reset, left), min(u.Wait, left)
 		}
 	}
@@ -95,11 +95,11 @@ func (l *Layer) reconcile(ctx context.Context, c *call.Call) {
 			counted = append(counted, m)
 		}
 	}
-	refused := c.Op == store.Take && l.refuseLocally(counted)
+	refused := c.Op == protocol.Take && l.refuseLocally(counted)
 	if !refused {
 		for _, m := range counted {
 			l.countLocally(c.Op, m, false)
-			if c.Op == store.Take && m.Permit != nil {
+			if c.Op == protocol.Take && m.Permit != nil {
 				l.Permits.Hold(ctx, m)
 			}
 		}
@@ -117,7 +117,7 @@ func (l *Layer) reconcile(ctx context.Context, c *call.Call) {
 func (l *Layer) undo(ctx context.Context, c *call.Call, charged []*call.Member) {
 	for i, m := range c.Members {
 		// A refund that fails has been reported, and the charge then stands.
-		_ = call.Do(context.WithoutCancel(ctx), l, store.Charge, c.LastFailure, charged[i].Settlement(0))
+		_ = call.Do(context.WithoutCancel(ctx), l, protocol.Charge, c.LastFailure, charged[i].Settlement(0))
 		m.Result = m.WithoutCharge()
 	}
 }

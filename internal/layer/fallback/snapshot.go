@@ -5,7 +5,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A snapshot is what the store last said of one limit of one key. Its times are in milliseconds.
@@ -34,7 +34,7 @@ func newSnapshot(m *call.Member, i int, cost, now int64) snapshot {
 	drop := func(left int64, after time.Duration) algo.Drop {
 		// Room that comes when a demotion ends says nothing of usage.
 		// Nor does a wait that outlasts a boost, as that is for room under the plain limit.
-		if left < 0 || after == store.Forever || s.boost > 0 && after >= standing.Boost && after != u.Reset || s.demotion > 0 && after >= standing.Demotion {
+		if left < 0 || after == protocol.Forever || s.boost > 0 && after >= standing.Boost && after != u.Reset || s.demotion > 0 && after >= standing.Demotion {
 			return algo.Drop{}
 		}
 		return algo.Drop{Left: left, After: after.Milliseconds()}
@@ -76,7 +76,7 @@ func (s *snapshot) supersedes(old *snapshot, freed bool) bool {
 
 // assume puts the snapshot of limit into a local record, which counts under
 // this instance's share of it. It puts in whatever usage leaves that share of the room.
-func (s *snapshot) assume(record *algo.Record, now int64, m *call.Member, limit, share *store.Limit) {
+func (s *snapshot) assume(record *algo.Record, now int64, m *call.Member, limit, share *protocol.Limit) {
 	age := now - s.received
 	if s.demotion == algo.Never {
 		record.AssumeDemotion(s.share, algo.Never)

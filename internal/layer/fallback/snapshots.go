@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // snapshots is a table of fixed size, with a snapshot for each limit of each
@@ -43,7 +43,7 @@ func (t *snapshots) record(c *call.Call) {
 	}
 }
 
-func (s *snapshotSet) record(key uint64, op store.Op, m *call.Member, now int64) {
+func (s *snapshotSet) record(key uint64, op protocol.Op, m *call.Member, now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	cost, refund := m.Amounts(op)
@@ -51,7 +51,7 @@ func (s *snapshotSet) record(key uint64, op store.Op, m *call.Member, now int64)
 		answer := newSnapshot(m, i, cost, now)
 		slot, found := s.find(key, answer.shape)
 		switch {
-		case found && !answer.supersedes(&s.snapshots[slot], refund > 0 || op == store.Release):
+		case found && !answer.supersedes(&s.snapshots[slot], refund > 0 || op == protocol.Release):
 			continue
 		case !found && answer.isEmpty():
 			continue
@@ -118,7 +118,7 @@ func (t *snapshots) recall(sum keyhash.Sum, trustFor time.Duration) (found []sna
 func (t *snapshots) permits(sum keyhash.Sum, lease time.Duration) (permits int64) {
 	latest := t.clock.now() - lease.Milliseconds()
 	t.each(sum, func(s *snapshot) {
-		if s.shape.Algorithm == store.InFlight && s.received > latest {
+		if s.shape.Algorithm == protocol.InFlight && s.received > latest {
 			permits, latest = s.used, s.received
 		}
 	})
@@ -140,9 +140,9 @@ func (t *snapshots) factor(sum keyhash.Sum) (factor float64) {
 }
 
 // amend follows an Unban or a Reset.
-func (t *snapshots) amend(sum keyhash.Sum, op store.Op) {
+func (t *snapshots) amend(sum keyhash.Sum, op protocol.Op) {
 	t.each(sum, func(s *snapshot) {
-		if s.demotion = 0; op == store.Reset && s.shape.Algorithm != store.InFlight {
+		if s.demotion = 0; op == protocol.Reset && s.shape.Algorithm != protocol.InFlight {
 			s.used, s.granted = 0, 0
 		}
 	})

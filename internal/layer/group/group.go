@@ -11,7 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/parallel"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer decides groups. All its fields have to be set.
@@ -39,12 +39,12 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	if slices.ContainsFunc(g.members, needless) {
 		g.members = slices.DeleteFunc(slices.Clone(g.members), needless)
 	}
-	if c.Op != store.Take || len(g.members) <= 1 {
+	if c.Op != protocol.Take || len(g.members) <= 1 {
 		g.each(ctx, c.Op, g.members...)
 		return g.err()
 	}
 	if l.Atomic() {
-		if err := call.Do(ctx, l.Next, store.Take, g.last, g.members...); !fault.Permanent(err) {
+		if err := call.Do(ctx, l.Next, protocol.Take, g.last, g.members...); !fault.Permanent(err) {
 			return err
 		}
 	}
@@ -54,7 +54,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 
 // isNeedless reports whether the store has nothing to say about m: it has no limits, or is a settlement that changes nothing.
 func isNeedless(c *call.Call, m *call.Member) bool {
-	if old := m.Replaces; old != nil && c.Op == store.Charge {
+	if old := m.Replaces; old != nil && c.Op == protocol.Charge {
 		return !old.Charged() || m.Cost == old.Receipt.Cost || m.Policy.OnlyInFlight()
 	}
 	return len(m.Policy.Limits) == 0 && c.Decides()
@@ -68,7 +68,7 @@ type group struct {
 }
 
 // each makes a call for each of the members.
-func (g group) each(ctx context.Context, op store.Op, members ...*call.Member) {
+func (g group) each(ctx context.Context, op protocol.Op, members ...*call.Member) {
 	parallel.Each(members, g.Workers, func(m *call.Member) {
 		_ = call.Do(ctx, g.Next, op, g.last, m) // The member's result has the error.
 	})
@@ -91,7 +91,7 @@ func (g group) err() (err error) {
 // between the look and the take, the keys already charged are refunded.
 func (g group) takeApart(ctx context.Context) {
 	began := time.Now()
-	g.each(ctx, store.Peek, g.members...)
+	g.each(ctx, protocol.Peek, g.members...)
 	if slices.ContainsFunc(g.members, (*call.Member).MissedStrike) {
 		g.strike(ctx, time.Since(began))
 	}
@@ -109,8 +109,8 @@ func (g group) takeApart(ctx context.Context) {
 		}
 	}
 	order[0], order[tightest] = order[tightest], order[0]
-	if g.each(ctx, store.Take, order[0]); !g.refused() {
-		g.each(ctx, store.Take, order[1:]...)
+	if g.each(ctx, protocol.Take, order[0]); !g.refused() {
+		g.each(ctx, protocol.Take, order[1:]...)
 	}
 	if g.refused() {
 		g.refund(ctx, g.members)
@@ -128,13 +128,13 @@ func (g group) strike(ctx context.Context, roundTrip time.Duration) {
 	case <-ctx.Done():
 	}
 	suspects := slices.DeleteFunc(slices.Clone(g.members), func(m *call.Member) bool { return !m.MissedStrike() })
-	g.each(ctx, store.Peek, g.members...)
+	g.each(ctx, protocol.Peek, g.members...)
 	parallel.Each(suspects, g.Workers, func(m *call.Member) {
 		if !m.MissedStrike() {
 			return
 		}
 		refusal := m.Result
-		if g.each(ctx, store.Take, m); !m.Refused() { // Quota came back in between, too late for the other keys.
+		if g.each(ctx, protocol.Take, m); !m.Refused() { // Quota came back in between, too late for the other keys.
 			g.refund(ctx, []*call.Member{m})
 			m.Result = refusal
 		}
@@ -146,7 +146,7 @@ func (g group) strike(ctx context.Context, roundTrip time.Duration) {
 func (g group) refund(ctx context.Context, members []*call.Member) {
 	parallel.Each(members, g.Workers, func(m *call.Member) {
 		// A refund that fails has been reported, and the charge then stands.
-		_ = call.Do(context.WithoutCancel(ctx), g.Layer, store.Charge, g.last, m.Settlement(0))
+		_ = call.Do(context.WithoutCancel(ctx), g.Layer, protocol.Charge, g.last, m.Settlement(0))
 		m.Result = m.WithoutCharge()
 	})
 }

@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -25,9 +26,9 @@ type Config struct {
 	RecoveryTime time.Duration
 
 	// OnLost hears of a permit that the store no longer counts, and has no room for.
-	OnLost func(ctx context.Context, key *store.Key, policy *call.Policy)
+	OnLost func(ctx context.Context, key *protocol.Key, policy *call.Policy)
 	// OnReleased hears that permits have been released in the background.
-	OnReleased func(*store.Key)
+	OnReleased func(*protocol.Key)
 }
 
 // A Layer holds this instance's permits. One timer renews them all, and there is none while nothing is held.
@@ -36,7 +37,7 @@ type Layer struct {
 	lastLease atomic.Uint64
 
 	mu    sync.Mutex
-	sets  map[store.Key]*leaseSet
+	sets  map[protocol.Key]*leaseSet
 	timer *time.Timer
 	fires time.Time
 }
@@ -44,19 +45,19 @@ type Layer struct {
 // New returns a layer that holds nothing.
 func New(c Config) *Layer {
 	l := &Layer{Config: c}
-	l.lastLease.Store(rand.Uint64N(store.MaxLease)) // Instances count on from far apart.
+	l.lastLease.Store(rand.Uint64N(protocol.MaxLease)) // Instances count on from far apart.
 	return l
 }
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	switch {
-	case c.Op == store.Release:
+	case c.Op == protocol.Release:
 		for _, m := range c.Members {
 			l.release(c.LastFailure, m)
 		}
 		return nil
-	case (c.Op == store.Take || c.Op == store.Peek) && slices.ContainsFunc(c.Members, needsPermit):
+	case (c.Op == protocol.Take || c.Op == protocol.Peek) && slices.ContainsFunc(c.Members, needsPermit):
 		return l.acquire(ctx, c)
 	}
 	return l.Next.Do(ctx, c)
@@ -81,12 +82,12 @@ func (l *Layer) acquire(ctx context.Context, c *call.Call) error {
 	}
 	for _, m := range c.Members {
 		if needsPermit(m) {
-			m.Permit = &call.Permit{Lease: 1 + l.lastLease.Add(1)%store.MaxLease, Lost: make(chan struct{})}
+			m.Permit = &call.Permit{Lease: 1 + l.lastLease.Add(1)%protocol.MaxLease, Lost: make(chan struct{})}
 		}
 	}
 
 	err := l.Next.Do(ctx, c)
-	admitted := c.Op == store.Take && !c.Refused()
+	admitted := c.Op == protocol.Take && !c.Refused()
 	for _, m := range c.Members {
 		if m.Permit != nil && admitted {
 			l.Hold(ctx, m)
@@ -117,7 +118,7 @@ func (l *Layer) Hold(ctx context.Context, m *call.Member) {
 }
 
 // Held returns how many permits this instance holds on a record, and how many the store is known to count for it.
-func (l *Layer) Held(key *store.Key) (held, inStore int64) {
+func (l *Layer) Held(key *protocol.Key) (held, inStore int64) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if s := l.sets[*key]; s != nil {
@@ -180,8 +181,8 @@ func (l *Layer) release(last *call.LastFailure, m *call.Member) (held bool) {
 }
 
 // sendRelease fails only if it is worth trying again.
-func (l *Layer) sendRelease(ctx context.Context, last *call.LastFailure, key store.Key, policy *call.Policy, leases []uint64) error {
-	c := &call.Call{Op: store.Release, Members: []*call.Member{{Key: key, Policy: policy}}, LastFailure: last, Leases: leases}
+func (l *Layer) sendRelease(ctx context.Context, last *call.LastFailure, key protocol.Key, policy *call.Policy, leases []uint64) error {
+	c := &call.Call{Op: protocol.Release, Members: []*call.Member{{Key: key, Policy: policy}}, LastFailure: last, Leases: leases}
 	if err := l.Next.Do(ctx, c); !fault.Permanent(err) {
 		return err
 	}

@@ -11,7 +11,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 type rig struct {
@@ -24,7 +24,7 @@ func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.Layer = New(Config{
 		Next: r.next, RecoveryTime: 2 * time.Second,
-		OnLost: func(context.Context, *store.Key, *call.Policy) { r.lost.Add(1) }, OnReleased: func(*store.Key) {},
+		OnLost: func(context.Context, *protocol.Key, *call.Policy) { r.lost.Add(1) }, OnReleased: func(*protocol.Key) {},
 	})
 	return r
 }
@@ -36,8 +36,8 @@ func (r *rig) stored() int64 { return r.next.Used(member(1))[0] }
 // takeElsewhere gives a permit to another instance.
 func (r *rig) takeElsewhere(count int64) {
 	m := member(count)
-	m.Permit = &call.Permit{Lease: store.MaxLease}
-	r.next.Direct(store.Take, m)
+	m.Permit = &call.Permit{Lease: protocol.MaxLease}
+	r.next.Direct(protocol.Take, m)
 }
 
 // holdLocally adds a permit that the store knows nothing of, as the fallback does.
@@ -50,13 +50,13 @@ func (r *rig) holdLocally(m *call.Member) *call.Member {
 func TestAPermitIsRenewedUntilItIsReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		m := calltest.Do(r, store.Take, member(1))
+		m := calltest.Do(r, protocol.Take, member(1))
 		time.Sleep(10 * calltest.Lease)
 		synctest.Wait()
-		assert.Nil(t, calltest.Do(r, store.Take, member(1)).Permit)
+		assert.Nil(t, calltest.Do(r, protocol.Take, member(1)).Permit)
 
-		calltest.Do(r, store.Release, m.Release())
-		calltest.Do(r, store.Release, m.Release())
+		calltest.Do(r, protocol.Release, m.Release())
+		calltest.Do(r, protocol.Release, m.Release())
 		assert.Zero(t, r.stored())
 		assert.Nil(t, r.sets)
 		assert.Nil(t, r.timer)
@@ -67,7 +67,7 @@ func TestAPermitIsRenewedUntilItIsReleased(t *testing.T) {
 type refusing struct{ call.Layer }
 
 func (l refusing) Do(ctx context.Context, c *call.Call) error {
-	if c.Op != store.Take {
+	if c.Op != protocol.Take {
 		return l.Layer.Do(ctx, c)
 	}
 	c.Members[1].Reason = call.OverLimit
@@ -77,15 +77,15 @@ func (l refusing) Do(ctx context.Context, c *call.Call) error {
 func TestARefusedCallKeepsNoPermit(t *testing.T) {
 	r := newRig()
 	r.Next = refusing{r.next}
-	assert.Nil(t, calltest.Do(r, store.Take, member(1), calltest.Member("team", 1)).Permit)
+	assert.Nil(t, calltest.Do(r, protocol.Take, member(1), calltest.Member("team", 1)).Permit)
 	assert.Zero(t, r.stored())
 }
 
 func TestAPermitInDoubtIsReleased(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		r.next.After(func(*store.Request) error { return calltest.ErrInDoubt })
-		calltest.Do(r, store.Take, member(1), calltest.Member("team", 1, calltest.PerHour(1)))
+		r.next.After(func(*protocol.Request) error { return calltest.ErrInDoubt })
+		calltest.Do(r, protocol.Take, member(1), calltest.Member("team", 1, calltest.PerHour(1)))
 		r.next.After(nil)
 		assert.EqualValues(t, 1, r.stored())
 		time.Sleep(time.Second)
@@ -97,24 +97,24 @@ func TestLocalPermitsReachTheStoreBeforeANewRequest(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
 		held := r.holdLocally(member(1))
-		assert.Equal(t, call.InFlight, calltest.Do(r, store.Take, member(1)).Reason)
-		assert.Equal(t, []store.Op{store.Renew, store.Take}, r.next.Ops())
-		calltest.Do(r, store.Release, held.Release())
+		assert.Equal(t, call.InFlight, calltest.Do(r, protocol.Take, member(1)).Reason)
+		assert.Equal(t, []protocol.Op{protocol.Renew, protocol.Take}, r.next.Ops())
+		calltest.Do(r, protocol.Release, held.Release())
 	})
 }
 
 func TestAReleaseThatCrossesARenewalIsSentAgain(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		m := calltest.Do(r, store.Take, member(1))
-		r.next.Before(func(req *store.Request) error {
-			if req.Op == store.Renew { // The release overtakes it, and the renewal then takes the permit again.
-				calltest.Do(r, store.Release, m.Release())
+		m := calltest.Do(r, protocol.Take, member(1))
+		r.next.Before(func(req *protocol.Request) error {
+			if req.Op == protocol.Renew { // The release overtakes it, and the renewal then takes the permit again.
+				calltest.Do(r, protocol.Release, m.Release())
 			}
 			return nil
 		})
 		time.Sleep(calltest.Lease/3 + time.Millisecond)
-		assert.Equal(t, []store.Op{store.Take, store.Renew, store.Release, store.Release}, r.next.Ops())
+		assert.Equal(t, []protocol.Op{protocol.Take, protocol.Renew, protocol.Release, protocol.Release}, r.next.Ops())
 		assert.Zero(t, r.stored())
 	})
 }
@@ -130,7 +130,7 @@ func TestAPermitThatFindsNoRoomIsLost(t *testing.T) {
 
 			time.Sleep(2 * calltest.Lease)
 			assert.Equal(t, [2]int64{1, 1}, [2]int64{r.lost.Load(), r.stored()}, "it counts again once there is room")
-			calltest.Do(r, store.Release, m.Release())
+			calltest.Do(r, protocol.Release, m.Release())
 		})
 	}
 }

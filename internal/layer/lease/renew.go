@@ -9,7 +9,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/parallel"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -83,7 +83,7 @@ func (l *Layer) RenewSoon() {
 }
 
 // confirm renews the key's permits if the store may lack some, so that it does not give their room to a new request.
-func (l *Layer) confirm(ctx context.Context, last *call.LastFailure, key *store.Key) error {
+func (l *Layer) confirm(ctx context.Context, last *call.LastFailure, key *protocol.Key) error {
 	l.mu.Lock()
 	s := l.sets[*key]
 	// A renewal is long overdue when the whole process has been paused.
@@ -106,8 +106,8 @@ type renewal struct {
 func (l *Layer) renew(ctx context.Context, last *call.LastFailure, s *leaseSet) (err error) {
 	r := l.beginRenewal(s)
 	var noRoom []uint64
-	for leases := range slices.Chunk(r.leases, store.MaxPlaces) {
-		c := &call.Call{Op: store.Renew, Members: []*call.Member{{Key: s.key, Policy: r.policy}}, LastFailure: last, Leases: leases}
+	for leases := range slices.Chunk(r.leases, protocol.MaxPermits) {
+		c := &call.Call{Op: protocol.Renew, Members: []*call.Member{{Key: s.key, Policy: r.policy}}, LastFailure: last, Leases: leases}
 		if err = l.Next.Do(ctx, c); err != nil {
 			break
 		}

@@ -6,13 +6,13 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A leaseSet is this instance's permits on one record. They are renewed in one call.
 // The layer's lock guards it, and everything in this file needs that lock.
 type leaseSet struct {
-	key    store.Key
+	key    protocol.Key
 	policy *call.Policy // has only the limit in flight, as the latest permit had it
 
 	held       map[uint64]*permit
@@ -75,12 +75,12 @@ func (l *Layer) setFor(m *call.Member) *leaseSet {
 		s = &leaseSet{key: m.Key, held: map[uint64]*permit{}}
 		s.key.ID = strings.Clone(s.key.ID) // which may be a small part of a large request
 		if l.sets == nil {
-			l.sets = map[store.Key]*leaseSet{}
+			l.sets = map[protocol.Key]*leaseSet{}
 		}
 		l.sets[s.key] = s
 	}
 	if limit := *m.Policy.InFlight(); s.policy == nil || s.policy.Limits[0] != limit || s.policy.Tier != m.Policy.Tier {
-		s.policy = &call.Policy{Tier: m.Policy.Tier, Limits: []store.Limit{limit}}
+		s.policy = &call.Policy{Tier: m.Policy.Tier, Limits: []protocol.Limit{limit}}
 	}
 	return s
 }

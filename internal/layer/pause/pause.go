@@ -13,7 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -29,7 +29,7 @@ type Layer struct {
 	Now  func() time.Time
 
 	// Failing reports whether the key's node is known to be failing, so that a retry is not worth its wait.
-	Failing func(*store.Key) bool
+	Failing func(*protocol.Key) bool
 
 	size atomic.Int64 // at zero, calls skip the lock
 
@@ -46,13 +46,13 @@ type pause struct {
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	switch {
-	case c.Op == store.Pause && c.Duration > 0:
+	case c.Op == protocol.Pause && c.Duration > 0:
 		return l.pause(ctx, c)
 	case l.size.Load() == 0:
 		return l.Next.Do(ctx, c)
-	case c.Op == store.Pause:
+	case c.Op == protocol.Pause:
 		return l.resume(ctx, c)
-	case c.Op == store.Take || c.Op == store.Peek:
+	case c.Op == protocol.Take || c.Op == protocol.Peek:
 		return l.decide(ctx, c)
 	}
 	return l.Next.Do(ctx, c)
@@ -81,7 +81,7 @@ func (l *Layer) follow(p *pause, err error) {
 		case fault.Permanent(err) || l.Failing(&p.member.Key):
 			l.follow(p, err)
 		default:
-			retry := &call.Call{Op: store.Pause, Members: []*call.Member{new(p.member)}, Duration: left + time.Millisecond, Unreported: true}
+			retry := &call.Call{Op: protocol.Pause, Members: []*call.Member{new(p.member)}, Duration: left + time.Millisecond, Unreported: true}
 			l.follow(p, l.Next.Do(context.Background(), retry))
 		}
 	})
@@ -99,7 +99,7 @@ func (l *Layer) resume(ctx context.Context, c *call.Call) error {
 
 // decide turns c into a look if any of its members is paused here, and refuses those.
 func (l *Layer) decide(ctx context.Context, c *call.Call) error {
-	var left [store.MaxMembers]time.Duration
+	var left [protocol.MaxMembers]time.Duration
 	paused := false
 	for i, m := range c.Members {
 		if p := l.find(&m.Key); p != nil && len(m.Policy.Limits) > 0 {
@@ -111,7 +111,7 @@ func (l *Layer) decide(ctx context.Context, c *call.Call) error {
 		return l.Next.Do(ctx, c)
 	}
 
-	err := call.Do(ctx, l.Next, store.Peek, c.LastFailure, c.Members...)
+	err := call.Do(ctx, l.Next, protocol.Peek, c.LastFailure, c.Members...)
 	if call.Cancelled(ctx) != nil && err != nil {
 		return c.Fail(ctx, err)
 	}
@@ -133,7 +133,7 @@ func (l *Layer) refuse(m *call.Member, left time.Duration) {
 		failure = &call.Failure{Err: errNotStored}
 	}
 	res.Standing.Pause = left
-	m.SetAnswer(store.Take, &res)
+	m.SetAnswer(protocol.Take, &res)
 	m.Failure, m.Degraded = failure, true
 }
 
@@ -153,7 +153,7 @@ func (l *Layer) add(p *pause) *pause {
 	return p
 }
 
-func (l *Layer) find(key *store.Key) *pause {
+func (l *Layer) find(key *protocol.Key) *pause {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	return l.pending[keyhash.Of(key)]

@@ -13,25 +13,25 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 func newLayer() (*Layer, *calltest.Fake) {
 	next := calltest.New()
-	return &Layer{Next: next, Now: time.Now, Failing: func(*store.Key) bool { return false }}, next
+	return &Layer{Next: next, Now: time.Now, Failing: func(*protocol.Key) bool { return false }}, next
 }
 
 func member(caller string) *call.Member { return calltest.Member(caller, 1, calltest.PerHour(10)) }
 
 func pauseFor(l *Layer, caller string, d time.Duration) error {
-	return l.Do(context.Background(), &call.Call{Op: store.Pause, Members: []*call.Member{member(caller)}, Duration: d})
+	return l.Do(context.Background(), &call.Call{Op: protocol.Pause, Members: []*call.Member{member(caller)}, Duration: d})
 }
 
 func TestAPauseHoldsWhileItIsOnItsWay(t *testing.T) {
 	l, next := newLayer()
-	next.Before(func(req *store.Request) error {
-		if req.Op == store.Pause {
-			assert.Equal(t, call.Paused, calltest.Do(l, store.Take, member("alice"), member("bob")).Reason)
+	next.Before(func(req *protocol.Request) error {
+		if req.Op == protocol.Pause {
+			assert.Equal(t, call.Paused, calltest.Do(l, protocol.Take, member("alice"), member("bob")).Reason)
 		}
 		return nil
 	})
@@ -47,8 +47,8 @@ func TestAStoreWithoutPausesIsAskedOnce(t *testing.T) {
 		require.ErrorIs(t, pauseFor(l, "alice", time.Minute), errors.ErrUnsupported)
 		next.Fail(nil)
 		time.Sleep(59 * time.Second)
-		assert.Equal(t, []store.Op{store.Pause}, next.Ops())
-		assert.Equal(t, call.Paused, calltest.Do(l, store.Take, member("alice")).Reason)
+		assert.Equal(t, []protocol.Op{protocol.Pause}, next.Ops())
+		assert.Equal(t, call.Paused, calltest.Do(l, protocol.Take, member("alice")).Reason)
 		time.Sleep(2 * time.Second)
 		synctest.Wait()
 		assert.Zero(t, l.size.Load())

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // Instances do not see each other's queues. One that releases a permit would always get it
@@ -66,7 +66,7 @@ type claimant struct {
 	expectsRoom  time.Time // by its last refusal
 	arrival      int64     // on the store's clock; zero until it has been overtaken
 
-	tickets               [store.MaxMembers]ticket // that it has put on its keys
+	tickets               [protocol.MaxMembers]ticket // that it has put on its keys
 	firstClaim, lastClaim time.Time
 
 	heldBackSince time.Time // zero unless another instance's waiter goes first
@@ -91,8 +91,8 @@ func (l *Layer) noteClaim(w *waiter, i int, m *call.Member) {
 
 // setClaim needs the lock. Nil is none.
 func (l *Layer) setClaim(key keyhash.Sum, c *claim) {
-	if c != nil && len(l.claims) >= maxClaims && time.Since(l.claimsSwept) > store.ClaimLife {
-		maps.DeleteFunc(l.claims, func(_ keyhash.Sum, c *claim) bool { return time.Since(c.seen) > store.ClaimLife })
+	if c != nil && len(l.claims) >= maxClaims && time.Since(l.claimsSwept) > protocol.ClaimLife {
+		maps.DeleteFunc(l.claims, func(_ keyhash.Sum, c *claim) bool { return time.Since(c.seen) > protocol.ClaimLife })
 		l.claimsSwept = time.Now()
 	}
 	if delete(l.claims, key); c != nil && len(l.claims) < maxClaims {
@@ -185,7 +185,7 @@ func (l *Layer) claim(ctx context.Context, w *waiter, i int, t ticket) {
 		l.unclaim(ctx, w, i)
 	}
 	w.tickets[i] = t
-	m := l.send(ctx, store.Claim, w, i)
+	m := l.send(ctx, protocol.Claim, w, i)
 	if m.Answered() && w.firstClaim.IsZero() {
 		w.firstClaim = time.Now()
 	}
@@ -201,13 +201,13 @@ func (l *Layer) unclaimAll(ctx context.Context, w *waiter) {
 
 func (l *Layer) unclaim(ctx context.Context, w *waiter, i int) {
 	if w.tickets[i] != 0 {
-		l.noteClaim(w, i, l.send(context.WithoutCancel(ctx), store.Unclaim, w, i))
+		l.noteClaim(w, i, l.send(context.WithoutCancel(ctx), protocol.Unclaim, w, i))
 		w.tickets[i] = 0
 	}
 }
 
 // send drops any error. A claim that is not made costs only fairness, and one that is not ended runs out.
-func (l *Layer) send(ctx context.Context, op store.Op, w *waiter, i int) *call.Member {
+func (l *Layer) send(ctx context.Context, op protocol.Op, w *waiter, i int) *call.Member {
 	m := &call.Member{Key: w.call.Members[i].Key, Policy: new(call.Policy), Cost: int64(w.tickets[i])}
 	_ = l.Next.Do(ctx, &call.Call{Op: op, Members: []*call.Member{m}, LastFailure: w.call.LastFailure, Unreported: true})
 	return m

@@ -7,7 +7,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // An answer is what one waiter was told, from which its queue foresees when there is room for the others.
@@ -36,7 +36,7 @@ func (a *answer) isPaused() bool {
 
 // isFull reports whether one member's key had no permit left.
 func (a *answer) isFull(member int) bool {
-	return slices.ContainsFunc(a.members[member].Usage, func(u store.Usage) bool { return u.InFlight && u.Used >= u.Capacity })
+	return slices.ContainsFunc(a.members[member].Usage, func(u protocol.Usage) bool { return u.InFlight && u.Used >= u.Capacity })
 }
 
 // hasLimitsOf reports whether the answer was given under the limits that w has.
@@ -55,7 +55,7 @@ func (a *answer) roomAt(member int, ahead, cost int64) time.Time {
 	for i := range a.members[member].Usage {
 		wait = max(wait, leastWait(&a.members[member], i, ahead, cost))
 	}
-	return a.at.Add(min(wait, 2*store.MaxDuration))
+	return a.at.Add(min(wait, 2*protocol.MaxDuration))
 }
 
 // lacksRoomUntil reports whether the rates of one member have no room, and cannot have any by the given time.
@@ -72,16 +72,16 @@ func leastWait(m *call.Member, limit int, ahead, cost int64) time.Duration {
 	case u.InFlight || beyond < 0:
 		return 0
 	case cost > full && !m.Degraded: // whose limits are only this instance's share
-		u.Wait = store.Forever
+		u.Wait = protocol.Forever
 		return m.WaitFor(&u)
 	}
 
 	windows := float64(beyond / max(full, 1))
-	if l.Algorithm == store.Bucket {
+	if l.Algorithm == protocol.Bucket {
 		windows = float64(beyond) / float64(max(l.Count, 1))
 	}
-	wait := u.Reset + time.Duration(min(windows*float64(l.Window), float64(store.MaxDuration))).Truncate(time.Millisecond)
-	if u.Wait == store.Forever || ahead+cost < m.Cost { // Then the store's figure is for more than this.
+	wait := u.Reset + time.Duration(min(windows*float64(l.Window), float64(protocol.MaxDuration))).Truncate(time.Millisecond)
+	if u.Wait == protocol.Forever || ahead+cost < m.Cost { // Then the store's figure is for more than this.
 		u.Wait = 0
 	}
 	u.Wait = max(u.Wait, wait)
@@ -140,7 +140,7 @@ func (a *answer) refuse(w *waiter, ahead *costs) {
 				}
 			}
 			res.Allowed = res.Wait() == 0
-			if m.SetAnswer(store.Take, &res); m.Reserve > 0 && (m.Reason == call.OverLimit || m.Reason == call.InFlight) {
+			if m.SetAnswer(protocol.Take, &res); m.Reserve > 0 && (m.Reason == call.OverLimit || m.Reason == call.InFlight) {
 				m.Reason = call.Reserved
 			}
 		}

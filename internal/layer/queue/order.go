@@ -5,7 +5,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -19,7 +19,7 @@ const (
 )
 
 // costs has a number of units for each key of a queue.
-type costs [store.MaxMembers]int64
+type costs [protocol.MaxMembers]int64
 
 // A queue is requests in the order of their arrival. Until one has to wait, each asks the store at once.
 type queue struct {

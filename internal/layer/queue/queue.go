@@ -15,7 +15,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer has a queue for each key, or set of keys, that patient requests are at. All its exported fields have to be set.
@@ -25,7 +25,7 @@ type Layer struct {
 	MaxWaiters, MaxWaitersPerKey int
 
 	// HeldPermits returns how many permits this instance holds on a record.
-	HeldPermits func(*store.Key) int64
+	HeldPermits func(*protocol.Key) int64
 
 	size      atomic.Int64 // queues; at zero, Wake skips the lock
 	anyClaims atomic.Bool
@@ -43,7 +43,7 @@ type Layer struct {
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
-	if c.Op == store.Take && slices.ContainsFunc(c.Members, (*call.Member).Patient) {
+	if c.Op == protocol.Take && slices.ContainsFunc(c.Members, (*call.Member).Patient) {
 		return l.wait(ctx, c)
 	}
 	err := l.Next.Do(ctx, c)
@@ -52,7 +52,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	}
 	for _, m := range c.Members {
 		_, refund := m.Amounts(c.Op)
-		if refund > 0 && !m.Charged() || c.Op == store.Release || c.IsOperators() {
+		if refund > 0 && !m.Charged() || c.Op == protocol.Release || c.IsOperators() {
 			l.Wake(&m.Key)
 		}
 	}
@@ -73,7 +73,7 @@ func (l *Layer) wait(ctx context.Context, c *call.Call) error {
 
 	if !w.waiting && l.mustYield(w) {
 		// A look gives the queue something to go by. If w cannot wait after all, it asks like any other request.
-		if a := l.ask(ctx, store.Peek, w); !a.final {
+		if a := l.ask(ctx, protocol.Peek, w); !a.final {
 			l.stay(w, a)
 		}
 	}
@@ -89,7 +89,7 @@ func (l *Layer) step(ctx context.Context, w *waiter) (decided bool) {
 	next, until := l.turn(w)
 	switch next {
 	case take:
-		a := l.ask(ctx, store.Take, w)
+		a := l.ask(ctx, protocol.Take, w)
 		if a.refused && !a.final && l.stay(w, a) {
 			l.claimIfOvertaken(ctx, w, a)
 			return false
@@ -97,7 +97,7 @@ func (l *Layer) step(ctx context.Context, w *waiter) (decided bool) {
 		l.leave(w, a)
 		return true
 	case look:
-		l.ask(ctx, store.Peek, w)
+		l.ask(ctx, protocol.Peek, w)
 		return w.outOfPatience()
 	case giveUp:
 		return true
@@ -118,7 +118,7 @@ func (l *Layer) step(ctx context.Context, w *waiter) (decided bool) {
 }
 
 // ask sets the results of w's members, and returns a copy for the queue.
-func (l *Layer) ask(ctx context.Context, op store.Op, w *waiter) *answer {
+func (l *Layer) ask(ctx context.Context, op protocol.Op, w *waiter) *answer {
 	members := w.call.Members
 	for _, m := range members {
 		if m.Result = (call.Result{}); w.waiting && m.Patience != nil {
@@ -143,11 +143,11 @@ func (l *Layer) ask(ctx context.Context, op store.Op, w *waiter) *answer {
 
 // heldElsewhere reports whether other instances have some of the permits that m lacks.
 func (l *Layer) heldElsewhere(m *call.Member) bool {
-	return slices.ContainsFunc(m.Usage, func(u store.Usage) bool { return u.InFlight && l.HeldPermits(&m.Key) < u.Capacity })
+	return slices.ContainsFunc(m.Usage, func(u protocol.Usage) bool { return u.InFlight && l.HeldPermits(&m.Key) < u.Capacity })
 }
 
 // Wake has the first in each of the key's queues ask again.
-func (l *Layer) Wake(key *store.Key) {
+func (l *Layer) Wake(key *protocol.Key) {
 	if l.size.Load() == 0 {
 		return
 	}

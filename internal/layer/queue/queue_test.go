@@ -13,15 +13,15 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 func newLayer() (*Layer, *calltest.Fake) {
 	next := calltest.New()
-	return &Layer{Next: next, MaxWaiters: 100, MaxWaitersPerKey: 100, HeldPermits: func(*store.Key) int64 { return 0 }}, next
+	return &Layer{Next: next, MaxWaiters: 100, MaxWaitersPerKey: 100, HeldPermits: func(*protocol.Key) int64 { return 0 }}, next
 }
 
-func perSecond(count int64) store.Limit { return store.Limit{Count: count, Window: time.Second} }
+func perSecond(count int64) protocol.Limit { return protocol.Limit{Count: count, Window: time.Second} }
 
 func patient(m *call.Member, longest time.Duration) *call.Member {
 	policy := m.Policy
@@ -33,7 +33,7 @@ func patient(m *call.Member, longest time.Duration) *call.Member {
 func arrive(l *Layer, members ...*call.Member) (wait func()) {
 	var wg sync.WaitGroup
 	for _, m := range members {
-		wg.Go(func() { calltest.Do(l, store.Take, m) })
+		wg.Go(func() { calltest.Do(l, protocol.Take, m) })
 		synctest.Wait()
 	}
 	return wg.Wait
@@ -59,7 +59,7 @@ func TestWaitersAreServedInOrderAndLeaveNothing(t *testing.T) {
 func TestThoseWhoAskTogetherAreToldOfEachOther(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, next := newLayer()
-		next.Before(func(*store.Request) error { time.Sleep(time.Millisecond); return nil })
+		next.Before(func(*protocol.Request) error { time.Sleep(time.Millisecond); return nil })
 		var members []*call.Member
 		for range 5 {
 			members = append(members, patient(calltest.Member("alice", 1, perSecond(1)), 2500*time.Millisecond))
@@ -75,9 +75,9 @@ func TestEachMemberHasItsOwnPatience(t *testing.T) {
 	for spent, waits := range map[string]time.Duration{"slow": time.Second, "quick": 0} {
 		synctest.Test(t, func(t *testing.T) {
 			l, next := newLayer()
-			next.Direct(store.Take, calltest.Member(spent, 1, perSecond(1)))
+			next.Direct(protocol.Take, calltest.Member(spent, 1, perSecond(1)))
 			slow, quick := patient(calltest.Member("slow", 1, perSecond(1)), time.Minute), patient(calltest.Member("quick", 1, perSecond(1)), 100*time.Millisecond)
-			calltest.Do(l, store.Take, slow, quick)
+			calltest.Do(l, protocol.Take, slow, quick)
 			assert.Equal(t, spent == "quick", quick.Refused())
 			assert.Equal(t, waits, slow.Waited())
 		})
@@ -87,11 +87,11 @@ func TestEachMemberHasItsOwnPatience(t *testing.T) {
 func TestARefundWakesTheQueue(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, _ := newLayer()
-		charge := calltest.Do(l, store.Take, calltest.Member("alice", 1, calltest.PerHour(1)))
-		m := patient(calltest.Member("alice", 1, calltest.PerHour(1)), store.Forever)
+		charge := calltest.Do(l, protocol.Take, calltest.Member("alice", 1, calltest.PerHour(1)))
+		m := patient(calltest.Member("alice", 1, calltest.PerHour(1)), protocol.Forever)
 		wait := arrive(l, m)
 		time.Sleep(time.Second)
-		calltest.Do(l, store.Charge, charge.Settlement(0))
+		calltest.Do(l, protocol.Charge, charge.Settlement(0))
 		wait()
 		assert.Equal(t, time.Second, m.Waited())
 	})
@@ -113,6 +113,6 @@ func TestOnlyTheFirstWaiterPollsAStoreThatFails(t *testing.T) {
 		assert.False(t, slices.ContainsFunc(members, (*call.Member).Refused))
 
 		next.Fail(errors.ErrUnsupported)
-		assert.Zero(t, calltest.Do(l, store.Take, patient(calltest.Member("alice", 1, perSecond(1)), time.Minute)).Waited(), "that will not pass")
+		assert.Zero(t, calltest.Do(l, protocol.Take, patient(calltest.Member("alice", 1, perSecond(1)), time.Minute)).Waited(), "that will not pass")
 	})
 }

@@ -8,7 +8,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // lateness is by how much a wait for a rate may overrun. Without it, the time
@@ -38,7 +38,7 @@ type waiter struct {
 type demand struct {
 	key         keyhash.Sum
 	cost        int64
-	limits      []store.Limit
+	limits      []protocol.Limit
 	needsPermit bool
 	reserve     uint16
 	until       time.Time // when its patience ends; zero if it has none
@@ -52,7 +52,7 @@ func newWaiter(ctx context.Context, c *call.Call) *waiter {
 	for _, m := range c.Members {
 		d := demand{key: keyhash.Of(&m.Key), cost: m.Cost, limits: m.Policy.Limits, reserve: m.Reserve, needsPermit: m.NeedsPermit && m.Policy.InFlight() != nil}
 		if m.Patient() {
-			if d.until = w.arrived.Add(min(m.Patience.Max, store.MaxDuration)); hasDeadline && deadline.Before(d.until) {
+			if d.until = w.arrived.Add(min(m.Patience.Max, protocol.MaxDuration)); hasDeadline && deadline.Before(d.until) {
 				d.until = deadline
 			}
 		}
@@ -134,7 +134,7 @@ func (w *waiter) err() error {
 func mayPassLater(m *call.Member) bool {
 	switch m.Reason {
 	case call.OverLimit, call.InFlight, call.Demoted, call.Paused, call.Reserved:
-		return m.Wait() != store.Forever
+		return m.Wait() != protocol.Forever
 	case call.Unavailable, call.Contended:
 		return !fault.Permanent(m.Err())
 	}

@@ -8,7 +8,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer lowers the limits of the members that have a reserve, for the layers below it.
@@ -17,7 +17,7 @@ type Layer struct{ Next call.Layer }
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	for _, m := range c.Members {
-		if m.Reserve > 0 && (c.Op == store.Take || c.Op == store.Peek) {
+		if m.Reserve > 0 && (c.Op == protocol.Take || c.Op == protocol.Peek) {
 			return l.decide(ctx, c)
 		}
 	}
@@ -41,7 +41,7 @@ func lowered(m *call.Member) *call.Policy {
 	for i := range p.Limits {
 		switch l := &p.Limits[i]; {
 		case new(p.Limit(i)).Uncapped():
-		case l.Algorithm != store.Bucket:
+		case l.Algorithm != protocol.Bucket:
 			l.Count -= m.Reserved(l.Count)
 		case m.Reserved(l.Burst) < l.Burst:
 			l.Burst -= m.Reserved(l.Burst)
@@ -54,8 +54,8 @@ func lowered(m *call.Member) *call.Policy {
 
 // restore gives m its own policy back, and a refusal its reason.
 func restore(m *call.Member, own *call.Policy) {
-	tooCostly := slices.ContainsFunc(own.Limits, func(l store.Limit) bool {
-		return l.Algorithm != store.InFlight && m.Cost > algo.Capacity(new(algo.Boosted(l, m.Standing().Factor)))
+	tooCostly := slices.ContainsFunc(own.Limits, func(l protocol.Limit) bool {
+		return l.Algorithm != protocol.InFlight && m.Cost > algo.Capacity(new(algo.Boosted(l, m.Standing().Factor)))
 	})
 	if m.Policy = own; m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly && !tooCostly {
 		m.Reason = call.Reserved

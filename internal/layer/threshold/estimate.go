@@ -6,14 +6,14 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // An estimate is charged to one more limit than its policy has, in the same step, and
 // refunded from that one when it is settled. So any instance can read how much of a
 // key's usage is not settled yet. The limit slides, which takes care of estimates that
 // nobody settles. Its odd length keeps it apart from the policy's own, and is part of the stored format.
-var estimates = store.Limit{Count: store.MaxCount, Window: 5*time.Minute - 7*time.Millisecond}
+var estimates = protocol.Limit{Count: protocol.MaxCount, Window: 5*time.Minute - 7*time.Millisecond}
 
 // smallestEstimate is the part of a limit below which a charge counts as settled at
 // once. That bounds the extra calls for a key, at this many in a period.
@@ -45,7 +45,7 @@ func withEstimates(m *call.Member) (restore func() (estimated int64)) {
 // countEstimates passes c on, with its estimates counted as such.
 func (l *Layer) countEstimates(ctx context.Context, c *call.Call) error {
 	for _, m := range c.Members {
-		if c.Op != store.Take {
+		if c.Op != protocol.Take {
 			break
 		}
 		if m.Provisional = m.Provisional && notifies(m) && isWorthCounting(m); m.Provisional {
@@ -59,14 +59,14 @@ func (l *Layer) countEstimates(ctx context.Context, c *call.Call) error {
 func (l *Layer) closeEstimate(ctx context.Context, last *call.LastFailure, charge *call.Member) {
 	if charge.Units() > 0 {
 		m := charge.Settlement(0)
-		m.Policy = &call.Policy{Tier: m.Policy.Tier, Limits: []store.Limit{estimates}}
-		_ = call.Do(ctx, l.Next, store.Charge, last, m)
+		m.Policy = &call.Policy{Tier: m.Policy.Tier, Limits: []protocol.Limit{estimates}}
+		_ = call.Do(ctx, l.Next, protocol.Charge, last, m)
 	}
 }
 
 // peek sets the result of m, and returns how much of its usage is estimates.
 func (l *Layer) peek(ctx context.Context, last *call.LastFailure, m *call.Member) (estimated int64) {
 	restore := withEstimates(m)
-	_ = l.Next.Do(ctx, &call.Call{Op: store.Peek, Members: []*call.Member{m}, LastFailure: last, Unreported: true}) // The member has the error.
+	_ = l.Next.Do(ctx, &call.Call{Op: protocol.Peek, Members: []*call.Member{m}, LastFailure: last, Unreported: true}) // The member has the error.
 	return restore()
 }

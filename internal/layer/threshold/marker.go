@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A threshold has two marker records in a period, which docs/format.md describes.
@@ -22,14 +22,14 @@ import (
 
 const markerSuffix = "~notify"
 
-func newTicket() int64 { return store.MaxCount - rand.Int64N(store.MaxCount/2) }
+func newTicket() int64 { return protocol.MaxCount - rand.Int64N(protocol.MaxCount/2) }
 
 // mark applies op to the marker for one size of the quota, or with zero for any. It returns the marker's usage.
-func (l *Layer) mark(ctx context.Context, last *call.LastFailure, op store.Op, key store.Key, lv level, size, cost int64) (int64, error) {
+func (l *Layer) mark(ctx context.Context, last *call.LastFailure, op protocol.Op, key protocol.Key, lv level, size, cost int64) (int64, error) {
 	key.Rule += markerSuffix
 	key.ID = fmt.Sprintf("%d %d %d %d %s", lv.window, lv.end, lv.share, size, key.ID)
-	outlastsPeriod := time.Duration(lv.window)*time.Millisecond + 2*store.Day
-	m := &call.Member{Key: key, Cost: cost, Policy: &call.Policy{Limits: []store.Limit{{Algorithm: store.Fixed, Count: store.MaxCount, Window: outlastsPeriod}}}}
+	outlastsPeriod := time.Duration(lv.window)*time.Millisecond + 2*protocol.Day
+	m := &call.Member{Key: key, Cost: cost, Policy: &call.Policy{Limits: []protocol.Limit{{Algorithm: protocol.Fixed, Count: protocol.MaxCount, Window: outlastsPeriod}}}}
 	if err := l.Markers.Do(ctx, &call.Call{Op: op, Members: []*call.Member{m}, LastFailure: last, Unreported: true}); err != nil || len(m.Usage) == 0 {
 		return 0, err
 	}
@@ -48,15 +48,15 @@ const (
 // claim finds out whether this instance is the one to raise a threshold. After an error, it can be repeated.
 func (l *Layer) claim(ctx context.Context, last *call.LastFailure, w *watch, c claim) (outcome, error) {
 	if !c.crossed {
-		if raised, err := l.mark(ctx, last, store.Peek, w.key, c.level, 0, 1); raised > 0 || err != nil {
+		if raised, err := l.mark(ctx, last, protocol.Peek, w.key, c.level, 0, 1); raised > 0 || err != nil {
 			return raisedBefore, err
 		}
 		l.watches.insist(w, c.level) // If the next reply is lost, this look must not end the repeat.
 	}
-	if holder, err := l.mark(ctx, last, store.Take, w.key, c.level, c.included, c.ticket); holder != c.ticket {
+	if holder, err := l.mark(ctx, last, protocol.Take, w.key, c.level, c.included, c.ticket); holder != c.ticket {
 		return lost, err
 	}
-	_, _ = l.mark(ctx, last, store.Take, w.key, c.level, 0, 1) // Without it, a later grant may raise the event once more.
+	_, _ = l.mark(ctx, last, protocol.Take, w.key, c.level, 0, 1) // Without it, a later grant may raise the event once more.
 	return won, nil
 }
 
@@ -64,7 +64,7 @@ func (l *Layer) claim(ctx context.Context, last *call.LastFailure, w *watch, c c
 func (l *Layer) armAgain(ctx context.Context, m *call.Member) {
 	eachLevel(m, func(i int, lv level) {
 		if m.Usage[i].Used < lv.units() {
-			_, _ = l.mark(ctx, nil, store.Reset, m.Key, lv, 0, 1)
+			_, _ = l.mark(ctx, nil, protocol.Reset, m.Key, lv, 0, 1)
 		}
 	})
 }

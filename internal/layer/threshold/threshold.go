@@ -14,7 +14,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // A Layer watches thresholds. All its exported fields have to be set.
@@ -33,7 +33,7 @@ type Layer struct {
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	for _, m := range c.Members {
-		if m.Policy.Billing != nil && (c.Op == store.Take || c.Op == store.Charge || c.Op == store.Grant || c.Op == store.Regrant) {
+		if m.Policy.Billing != nil && (c.Op == protocol.Take || c.Op == protocol.Charge || c.Op == protocol.Grant || c.Op == protocol.Regrant) {
 			return l.follow(ctx, c)
 		}
 	}
@@ -48,7 +48,7 @@ func (l *Layer) follow(ctx context.Context, c *call.Call) error {
 		if !notifies(m) {
 			continue
 		}
-		settles := c.Op == store.Charge && m.Replaces != nil
+		settles := c.Op == protocol.Charge && m.Replaces != nil
 		if settles && m.Provisional && fault.MayHaveApplied(err) {
 			l.closeEstimate(ctx, c.LastFailure, m.Replaces)
 		}

@@ -13,7 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
 	"github.com/ratelimit/ratelimit/internal/limit"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 type rig struct {
@@ -39,38 +39,38 @@ func member(cost int64, provisional bool) *call.Member {
 func TestOnlyTheCrossingCostsMoreCalls(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		calltest.Do(r, store.Take, member(499_999, false))
-		assert.Equal(t, []store.Op{store.Take}, r.next.Ops())
-		calltest.Do(r, store.Take, member(1, false))
-		assert.Equal(t, []store.Op{store.Take, store.Peek, store.Take, store.Take}, r.next.Ops())
-		calltest.Do(r, store.Take, member(1, false))
+		calltest.Do(r, protocol.Take, member(499_999, false))
+		assert.Equal(t, []protocol.Op{protocol.Take}, r.next.Ops())
+		calltest.Do(r, protocol.Take, member(1, false))
+		assert.Equal(t, []protocol.Op{protocol.Take, protocol.Peek, protocol.Take, protocol.Take}, r.next.Ops())
+		calltest.Do(r, protocol.Take, member(1, false))
 		time.Sleep(time.Hour)
-		assert.Equal(t, []store.Op{store.Take}, r.next.Ops())
+		assert.Equal(t, []protocol.Op{protocol.Take}, r.next.Ops())
 		assert.EqualValues(t, 1, r.raised.Load())
 	})
 }
 
 func TestOnlyALargeEstimateIsCounted(t *testing.T) {
 	r := newRig()
-	assert.False(t, calltest.Do(r, store.Take, member(99, true)).Provisional)
-	m := calltest.Do(r, store.Take, member(100, true))
+	assert.False(t, calltest.Do(r, protocol.Take, member(99, true)).Provisional)
+	m := calltest.Do(r, protocol.Take, member(100, true))
 	assert.True(t, m.Provisional)
 	assert.Len(t, m.Usage, 1, "the layers above do not see the further limit")
 	assert.Equal(t, []int64{100}, r.next.Used(calltest.Member("alice", 1, estimates)))
-	calltest.Do(r, store.Charge, m.Settlement(70))
+	calltest.Do(r, protocol.Charge, m.Settlement(70))
 	assert.Equal(t, []int64{169, 0}, r.next.Used(calltest.Member("alice", 1, m.Policy.Limits[0], estimates)))
 }
 
 func TestRetriesEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := newRig()
-		calltest.Do(r, store.Take, member(600_000, true))
+		calltest.Do(r, protocol.Take, member(600_000, true))
 		r.next.Fail(calltest.ErrDown)
 		time.Sleep(48 * time.Hour)
 		assert.Len(t, r.next.Ops(), 1+maxRetries)
 
 		r.next.Fail(nil)
-		calltest.Do(r, store.Take, member(1, false))
+		calltest.Do(r, protocol.Take, member(1, false))
 		time.Sleep(firstRetry + time.Millisecond)
 		assert.EqualValues(t, 1, r.raised.Load(), "the key's next request starts them again")
 	})
@@ -79,7 +79,7 @@ func TestRetriesEnd(t *testing.T) {
 func TestWatchesAreBounded(t *testing.T) {
 	var table watches
 	for i := range maxWatches + 100 {
-		table.add(store.Key{ID: strconv.Itoa(i)})
+		table.add(protocol.Key{ID: strconv.Itoa(i)})
 	}
 	assert.Len(t, table.bySum, maxWatches)
 }

@@ -9,7 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
@@ -30,7 +30,7 @@ type watches struct {
 
 // A watch is what this instance knows of one key's thresholds. The table's lock guards all but the key.
 type watch struct {
-	key    store.Key
+	key    protocol.Key
 	policy *call.Policy
 	outage *call.OutageMode
 
@@ -156,7 +156,7 @@ func (l *Layer) checkLater(w *watch) {
 }
 
 // add needs the lock. A full table forgets a key, if possible one that is decided.
-func (t *watches) add(key store.Key) *watch {
+func (t *watches) add(key protocol.Key) *watch {
 	if t.bySum == nil {
 		t.bySum = map[keyhash.Sum]*watch{}
 	}

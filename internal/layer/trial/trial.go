@@ -8,7 +8,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // suffix ends the name of the records that count a [call.Policy.Trial].
@@ -34,14 +34,14 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 // follow returns the member that does to the trial what m has done, or nil. The call has ended with err.
 func follow(c *call.Call, m *call.Member, err error) *call.Member {
 	switch {
-	case c.Op == store.Release && m.Trial != nil:
+	case c.Op == protocol.Release && m.Trial != nil:
 		return m.Trial.Release()
-	case c.Op == store.Charge && m.Replaces != nil:
+	case c.Op == protocol.Charge && m.Replaces != nil:
 		if m.Replaces.Trial == nil || !fault.MayHaveApplied(err) { // A settlement that failed may be tried again.
 			return nil
 		}
 		return m.Replaces.Trial.Settlement(m.Cost)
-	case c.Op != store.Take && c.Op != store.Charge, c.Refused():
+	case c.Op != protocol.Take && c.Op != protocol.Charge, c.Refused():
 		return nil
 	case strings.Contains(m.Key.Rule, "~"): // A shadow rule has no trial.
 		return nil

@@ -7,34 +7,34 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 func member(cost int64) *call.Member {
 	m := calltest.Member("alice", cost, calltest.PerHour(10))
-	m.Policy.Trial = &call.Policy{Limits: []store.Limit{calltest.PerHour(5)}}
+	m.Policy.Trial = &call.Policy{Limits: []protocol.Limit{calltest.PerHour(5)}}
 	return m
 }
 
 func TestATrialCountsWhatIsAdmittedAndRefusesNothing(t *testing.T) {
 	next := calltest.New()
 	l := &Layer{next}
-	assert.Equal(t, "api~trial", calltest.Do(l, store.Take, member(4)).Trial.Key.Rule)
+	assert.Equal(t, "api~trial", calltest.Do(l, protocol.Take, member(4)).Trial.Key.Rule)
 
-	m := calltest.Do(l, store.Take, member(4))
+	m := calltest.Do(l, protocol.Take, member(4))
 	assert.Equal(t, [2]bool{false, true}, [2]bool{m.Refused(), m.Trial.Refused()})
-	assert.Nil(t, calltest.Do(l, store.Take, member(4)).Trial, "it was refused")
-	assert.Nil(t, calltest.Do(l, store.Peek, member(1)).Trial)
+	assert.Nil(t, calltest.Do(l, protocol.Take, member(4)).Trial, "it was refused")
+	assert.Nil(t, calltest.Do(l, protocol.Peek, member(1)).Trial)
 	assert.Equal(t, []int64{4}, next.Used(m.Trial))
 }
 
 func TestATrialFollowsASettlement(t *testing.T) {
 	next := calltest.New()
 	l := &Layer{next}
-	m := calltest.Do(l, store.Take, member(4))
+	m := calltest.Do(l, protocol.Take, member(4))
 	next.Fail(calltest.ErrDown)
-	assert.Nil(t, calltest.Do(l, store.Charge, m.Settlement(1)).Trial, "unless that can be tried again")
+	assert.Nil(t, calltest.Do(l, protocol.Charge, m.Settlement(1)).Trial, "unless that can be tried again")
 	next.Fail(nil)
-	calltest.Do(l, store.Charge, m.Settlement(1))
+	calltest.Do(l, protocol.Charge, m.Settlement(1))
 	assert.Equal(t, []int64{1}, next.Used(m.Trial))
 }

@@ -11,7 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
-	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 // maxChains bounds the combinations of rules whose middleware is kept.
@@ -117,7 +117,7 @@ func (s *Set) admission(selected selection) *admission {
 		variants = append(variants, s.preflights)
 	}
 	// One step of the store has room for only so many rules. Further groups are nested.
-	for rules := range slices.Chunk(variants, store.MaxMembers) {
+	for rules := range slices.Chunk(variants, protocol.MaxMembers) {
 		a.groups = append(a.groups, ratelimit.All(rules...))
 	}
 	return a
