@@ -6,7 +6,6 @@ import (
 	"math"
 	"net/http"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -138,8 +137,7 @@ func toInt(n int64) int { return int(min(n, math.MaxInt)) }
 
 // decisionAbout returns a decision that only says whom it is about.
 func decisionAbout(key *protocol.Key, policy *call.Policy) Decision {
-	name, _, shadow := strings.Cut(key.Rule, "~") // a shadow variant's record, or a trial's
-	return Decision{Rule: name, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Override: policy.Override, Shadow: shadow}
+	return Decision{Rule: key.Rule, Key: keyOf(key), Route: key.Route, Tier: policy.Tier, Override: policy.Override, Shadow: key.Role != protocol.Enforced}
 }
 
 // newDecision spells out an outcome. That is done only if someone asks, to keep it off every request.
@@ -243,7 +241,7 @@ func DecisionFrom(ctx context.Context) (Decision, bool) {
 // the rule skipped the request or is not mounted, the decision allows it and
 // has nothing to settle.
 func (r *Rule) Decision(ctx context.Context) Decision {
-	if c := scope.Of(ctx).Find(&r.limiter.charges, r.name, r.shadowName); c != nil {
+	if c := scope.Of(ctx).Find(&r.limiter.charges, r.name); c != nil {
 		return newDecision(c.Member(), c)
 	}
 	return Decision{Rule: r.name, Allowed: true}

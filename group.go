@@ -83,7 +83,7 @@ func (g *Group) mustHaveKeySources() {
 
 // ruleOf returns the rule that keeps a record.
 func (g *Group) ruleOf(key *protocol.Key) *Rule {
-	return g.rules[slices.IndexFunc(g.rules, func(r *Rule) bool { return r.recordName() == key.Rule })]
+	return g.rules[slices.IndexFunc(g.rules, func(r *Rule) bool { return r.name == key.Rule && r.role() == key.Role })]
 }
 
 // longerRefusal returns the one of a and b that is a refusal with the longer

@@ -141,7 +141,6 @@ func New(c Config) *Limiter {
 	must(c.IPv6Prefix >= 0 && c.IPv6Prefix <= 128, "IPv6Prefix is %d, and must be from 1 to 128", c.IPv6Prefix)
 	must(c.MaxVerifications >= 0, "MaxVerifications is negative")
 	must(c.MaxWaiters >= 0 && c.MaxWaitersPerKey >= 0, "MaxWaiters or MaxWaitersPerKey is negative")
-	c.Timeout = cmp.Or(c.Timeout, defaultTimeout(c.Store))
 	c.RefusalCache = cmp.Or(c.RefusalCache, 100*time.Millisecond)
 	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
 	c.MaxVerifications = cmp.Or(c.MaxVerifications, 8)
@@ -173,13 +172,6 @@ func New(c Config) *Limiter {
 		l.failedAuth() // so that a mistake in them panics now
 	}
 	return l
-}
-
-func defaultTimeout(s store.Store) time.Duration {
-	if slow, ok := s.(interface{ DefaultTimeout() time.Duration }); ok {
-		return slow.DefaultTimeout()
-	}
-	return 100 * time.Millisecond
 }
 
 func newMemoryStore(clock func() time.Time, options ...memstore.Option) store.Store {

@@ -29,7 +29,6 @@ type Rule struct {
 type quota struct {
 	limiter    *Limiter
 	name       string
-	shadowName string
 	definition atomic.Pointer[definition]
 	throttle   *auth.Throttle // set for the rule of Limiter.FailedAuth
 	routed     atomic.Bool    // Config.RoutePattern has found a route
@@ -60,9 +59,6 @@ type options struct {
 	headerFuncs   []func(http.Header, Decision)
 }
 
-// shadowSuffix ends the name of a shadow rule's records. No rule can be given such a name.
-const shadowSuffix = "~shadow"
-
 // Policy returns what the rule was made with, or last given by [Rule.SetPolicy].
 func (r *Rule) Policy() PolicySource { return r.definition.Load().policies }
 
@@ -71,14 +67,14 @@ func (r *Rule) Name() string { return r.name }
 
 // storeKey names the record that the rule keeps for key.
 func (r *Rule) storeKey(key Key, route string) protocol.Key {
-	return protocol.Key{Rule: r.recordName(), Route: route, Kind: key.kind, ID: key.id}
+	return protocol.Key{Rule: r.name, Route: route, Kind: key.kind, ID: key.id, Role: r.role()}
 }
 
-func (r *Rule) recordName() string {
+func (r *Rule) role() protocol.Role {
 	if r.shadow {
-		return r.shadowName
+		return protocol.Shadow
 	}
-	return r.name
+	return protocol.Enforced
 }
 
 // describe fills in what the rule asks of a record. It brings cost into the

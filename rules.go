@@ -68,7 +68,7 @@ func (l *Limiter) setRule(name string, key KeySource, policies PolicySource) (*R
 
 func (l *Limiter) newRule(name string) *Rule {
 	r := &Rule{
-		quota:   &quota{limiter: l, name: name, shadowName: name + shadowSuffix},
+		quota:   &quota{limiter: l, name: name},
 		options: options{cost: 1, onRefused: l.config.OnRefused, outage: l.config.Outage},
 	}
 	r.alone = newGroup(l, r)

@@ -245,7 +245,7 @@ func TestAChangeThatIsPartlyMadeIsNeitherDoneNorNotDone(t *testing.T) {
 	results := make([]result, 2)
 	results[0].setOutcome(nil)
 	results[1].setOutcome(store.ErrNotApplied)
-	f := changeFailure("ban", results, store.ErrNotApplied)
+	f := changeFailure(results, store.ErrNotApplied)
 	assert.Equal(t, notConfirmed, f.Outcome)
 	assert.Contains(t, f.Message, "1 of 2 changes were not done, and the others were.")
 }

@@ -147,7 +147,7 @@ func (h *handler) apply(ctx context.Context, c change, action string, do func(re
 
 	logger := h.logger().With("action", action, "user", c.user, "key", fmt.Sprintf("%.512s", report.Key)).With(c.scopeAttrs()...).With(details...)
 	if len(failed) > 0 {
-		f := changeFailure(action, report.Results, failed[0])
+		f := changeFailure(report.Results, failed[0])
 		logger.WarnContext(ctx, "ratelimit: admin: change failed", "outcome", string(f.Outcome), "failed", len(failed), "of", len(c.records), "error", failed[0])
 		return report, f
 	}

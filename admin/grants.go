@@ -101,30 +101,12 @@ func (h *handler) addToGrant(ctx context.Context, g *grantChange) (changeReport,
 // replaceGrant moves the total from the one that the sender has seen to newTotal, unless it is there already.
 func (h *handler) replaceGrant(ctx context.Context, g *grantChange, action string, newTotal int) (changeReport, error) {
 	report, err := h.apply(ctx, g.change, action, func(r record) error {
-		err := g.rules.of(r).ReplaceGrant(ctx, r.key, *g.oldTotal, newTotal)
-		if errors.Is(err, errors.ErrUnsupported) && newTotal > *g.oldTotal {
-			err = g.compareAndGrant(ctx, r, newTotal)
-		}
-		return g.explain(err)
+		return g.explain(g.rules.of(r).ReplaceGrant(ctx, r.key, *g.oldTotal, newTotal))
 	}, "units", g.units, "old_total", *g.oldTotal, "new_total", newTotal)
 	if err == nil {
 		report.Results[0].NewTotal = &newTotal
 	}
 	return report, err
-}
-
-// compareAndGrant stands in for ReplaceGrant on a store that has only Grant.
-// It takes two steps, so it guards against a second try, but not against one at the same moment.
-func (g *grantChange) compareAndGrant(ctx context.Context, r record, newTotal int) error {
-	switch {
-	case g.before.Unchecked != "":
-		return fmt.Errorf("reading the total: %s: %w", g.before.Unchecked, store.ErrNotApplied)
-	case g.before.Granted == newTotal:
-		return nil
-	case g.before.Granted != *g.oldTotal:
-		return fmt.Errorf("%w, and is now %d: %w", ratelimit.ErrGrantChanged, g.before.Granted, store.ErrNotApplied)
-	}
-	return g.rules.of(r).Grant(ctx, r.key, g.units)
 }
 
 // explain marks an error that a failed look-up has caused, which the limiter's error says only in its text.

@@ -32,34 +32,21 @@ func TestAGrantCanBeTakenBack(t *testing.T) {
 }
 
 func TestAGrantWhoseReplyWasLostIsNotMadeTwice(t *testing.T) {
-	for _, old := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
-			s := newSharedStore()
-			s.old.Store(old)
-			in := newInstance(t, s, Config{})
+	synctest.Test(t, func(t *testing.T) {
+		s := newSharedStore()
+		in := newInstance(t, s, Config{})
 
-			s.losing.Store(true)
-			assert.Equal(t, notConfirmed, in.postFailing(503, "grant", grantBody(500, 0)).Outcome)
-			assert.Equal(t, new(500), in.post("grant", grantBody(500, 0)).Results[0].NewTotal)
+		s.losing.Store(true)
+		assert.Equal(t, notConfirmed, in.postFailing(503, "grant", grantBody(500, 0)).Outcome)
+		assert.Equal(t, new(500), in.post("grant", grantBody(500, 0)).Results[0].NewTotal)
 
-			s.losing.Store(true)
-			f := in.postFailing(503, "grant", `{"key":"account:alice","rule":"reports","units":20}`)
-			assert.Contains(t, f.Message, `add "old_total": 500`)
-			assert.NotContains(t, f.Message, errDown.Error())
-			in.post("grant", grantBody(20, *f.Results[0].OldTotal))
+		s.losing.Store(true)
+		f := in.postFailing(503, "grant", `{"key":"account:alice","rule":"reports","units":20}`)
+		assert.Contains(t, f.Message, `add "old_total": 500`)
+		assert.NotContains(t, f.Message, errDown.Error())
+		in.post("grant", grantBody(20, *f.Results[0].OldTotal))
 
-			in.postFailing(409, "grant", grantBody(1, 0))
-			assert.Equal(t, 520, in.granted())
-		})
-	}
-}
-
-func TestAnOlderStoreSaysWhatItCannotDo(t *testing.T) {
-	s := newSharedStore()
-	s.old.Store(true)
-	in := newInstance(t, s, Config{})
-	in.post("grant", grantBody(5, 0))
-	for action, body := range map[string]string{"revoke": grantBody(5, 5), "boost": `{"key":"account:alice","rule":"api","factor":2,"duration":"1h"}`} {
-		assert.Equal(t, "Not done, and nothing has changed. This store does not support that change.", in.postFailing(501, action, body).Message)
-	}
+		in.postFailing(409, "grant", grantBody(1, 0))
+		assert.Equal(t, 520, in.granted())
+	})
 }

@@ -9,7 +9,6 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/url"
-	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -168,7 +167,7 @@ var errDown = errors.New("it is down")
 // A sharedStore is one that can be down, lose its replies, or be written against the first release.
 type sharedStore struct {
 	store.Store
-	down, refusing, losing, old atomic.Bool
+	down, refusing, losing atomic.Bool
 }
 
 func newSharedStore() *sharedStore { return &sharedStore{Store: memstore.New()} }
@@ -179,9 +178,6 @@ func (s *sharedStore) Do(ctx context.Context, req store.Request) (store.Result, 
 	}
 	if s.refusing.Load() {
 		return store.Result{}, fmt.Errorf("%w: %w", errDown, store.ErrNotApplied)
-	}
-	if s.old.Load() && slices.Contains([]protocol.Op{protocol.Regrant, protocol.Boost, protocol.Pause}, req.Op) {
-		return store.Result{}, errors.ErrUnsupported
 	}
 	result, err := s.Store.Do(ctx, req)
 	if req.Op != protocol.Peek && s.losing.Swap(false) {

@@ -58,8 +58,6 @@ func (r *result) setOutcome(err error) {
 		r.Error = "The total granted has changed since you looked. Check it, and start again."
 	case errors.Is(err, errTierUnknown):
 		r.Error = "The caller's limits could not be looked up."
-	case errors.Is(err, errors.ErrUnsupported):
-		r.Error = "This store does not support that change."
 	case errors.Is(err, store.ErrNewerFormat):
 		r.Error = "A newer release has written this caller's record, and this instance cannot change it."
 	default:
@@ -69,7 +67,7 @@ func (r *result) setOutcome(err error) {
 
 // changeFailure sums up results of which at least one has failed, the first with err.
 // The change as a whole is not done only if no part of it can have been made.
-func changeFailure(action string, results []result, err error) *failure {
+func changeFailure(results []result, err error) *failure {
 	counts := map[outcome]int{}
 	for _, r := range results {
 		counts[r.Outcome]++
@@ -87,8 +85,6 @@ func changeFailure(action string, results []result, err error) *failure {
 		f.Outcome, f.Message = notDone, "Not done, and nothing has changed. "+why(notDone)
 		if errors.Is(err, ratelimit.ErrGrantChanged) {
 			f.status = http.StatusConflict
-		} else if errors.Is(err, errors.ErrUnsupported) && action != "grant" { // Scripts rely on a grant's 503.
-			f.status = http.StatusNotImplemented
 		}
 	}
 	return f

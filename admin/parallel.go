@@ -2,9 +2,9 @@ package admin
 
 import (
 	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/parallel"
 )
 
 const (
@@ -15,16 +15,7 @@ const (
 // inParallel calls do with 0 to n-1, and returns each call's error.
 func inParallel(n int, do func(i int) error) []error {
 	errs := make([]error, n)
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	for range min(n, maxParallel) {
-		wg.Go(func() {
-			for i := int(next.Add(1) - 1); i < n; i = int(next.Add(1) - 1) {
-				errs[i] = recovering(func() error { return do(i) })
-			}
-		})
-	}
-	wg.Wait()
+	parallel.Times(n, maxParallel, func(i int) { errs[i] = recovering(func() error { return do(i) }) })
 	return errs
 }
 

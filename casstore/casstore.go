@@ -60,6 +60,10 @@ type Config struct {
 	// MaxCalls caps the calls to the backend that run at once. Zero is 8.
 	MaxCalls int
 
+	// Timeout is the limiter's, unless its own Config sets one. Zero is 250 ms,
+	// because a decision takes two round trips, and more if it loses a race.
+	Timeout time.Duration
+
 	// InstanceClock says that Snapshot.Now comes from this instance's clock. A
 	// record from the future then means that clocks differ, not that one stepped back.
 	InstanceClock bool
@@ -89,7 +93,10 @@ func New(backend Backend, c Config) *Store {
 
 // Do implements [store.Store].
 func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error) {
-	if req.Op == protocol.TakeAll {
+	switch req.Op {
+	case protocol.Describe:
+		return store.Result{Description: protocol.OneNode(cmp.Or(s.config.Timeout, 250*time.Millisecond))}, nil
+	case protocol.TakeAll:
 		return store.Result{}, fmt.Errorf("several records in one step: %w", errors.ErrUnsupported)
 	}
 	name := req.Key.String()

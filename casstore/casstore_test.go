@@ -22,13 +22,7 @@ import (
 
 func TestTheExampleConforms(t *testing.T) {
 	shared := newShelf(time.Now)
-	storetest.Run(t, storetest.Subject{
-		Open: func(*testing.T) store.Store { return casstore.New(shared, casstore.Config{}) },
-		OpenAt: func(_ *testing.T, now func() time.Time) store.Store {
-			return casstore.New(newShelf(now), casstore.Config{})
-		},
-		Strict: true, Calendars: true, Adjustments: true, InFlight: true,
-	})
+	storetest.RunBackend(t, func(*testing.T) casstore.Backend { return shared }, casstore.Config{})
 }
 
 // hooked is a shelf whose calls a test can delay or fail.

@@ -16,6 +16,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/casstore"
+	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -74,6 +75,9 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 	if err != nil {
 		return res, fmt.Errorf("memcachestore: %w", err)
 	}
+	if req.Op == protocol.Describe {
+		res.Description.Nodes = func() []store.Key { return protocol.KeysOnNodes(len(s.nodes), s.Node) }
+	}
 	return res, nil
 }
 
@@ -81,10 +85,6 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 func (s *Store) Node(key store.Key) string {
 	return s.pick(key).Node(key)
 }
-
-// DefaultTimeout returns the limiter's timeout unless its Config sets one. It is
-// 250 ms, because a decision takes two round trips, and more if it loses a race.
-func (*Store) DefaultTimeout() time.Duration { return 250 * time.Millisecond }
 
 // pick chooses a server by rendezvous hashing. This is part of the stored
 // format: another choice would lose sight of existing records.

@@ -37,7 +37,7 @@ func TestConformance(t *testing.T) {
 	servers := []string{testserver.Memcached(t).Addr, testserver.Memcached(t).Addr}
 	storetest.Run(t, storetest.Subject{
 		Open:   func(*testing.T) store.Store { return New(servers) },
-		OpenAt: openAt(servers...), InstanceClock: true, Strict: true, Calendars: true, Adjustments: true, InFlight: true,
+		OpenAt: openAt(servers...), InstanceClock: true,
 	})
 }
 

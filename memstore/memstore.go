@@ -88,13 +88,12 @@ func (s *Store) InProcess(given store.Store) bool { return given == store.Store(
 
 // Do implements [store.Store].
 func (s *Store) Do(ctx context.Context, req protocol.Request) (res protocol.Result, err error) {
-	if err := ctx.Err(); err != nil {
-		return res, err
-	}
-	if err := algo.Check(&req); err != nil {
-		return res, fmt.Errorf("memstore: %w", err)
-	}
-	if req.Op == protocol.TakeAll {
+	switch {
+	case ctx.Err() != nil:
+		return res, ctx.Err()
+	case req.Op == protocol.Describe:
+		return protocol.Result{Description: protocol.OneNode(protocol.QuickTimeout)}, nil
+	case req.Op == protocol.TakeAll:
 		return s.takeAll(req.Members), nil
 	}
 	sum := keyhash.Of(&req.Key)

@@ -21,7 +21,6 @@ func TestConformance(t *testing.T) {
 	storetest.Run(t, storetest.Subject{
 		Open:   func(*testing.T) store.Store { return shared },
 		OpenAt: func(_ *testing.T, now func() time.Time) store.Store { return New(Clock(now)) },
-		Strict: true, Calendars: true, Adjustments: true, InFlight: true, TakesAll: true,
 	})
 }
 

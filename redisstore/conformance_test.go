@@ -79,7 +79,6 @@ func TestConformance(t *testing.T) {
 	storetest.Run(t, storetest.Subject{
 		Open:   func(t *testing.T) store.Store { return New(connect(t, redis.Options{Addr: addr})) },
 		OpenAt: func(t *testing.T, now func() time.Time) store.Store { return openAt(t, addr, now) },
-		Strict: true, Calendars: true, Adjustments: true, InFlight: true, TakesAll: true,
 	})
 }
 
@@ -114,6 +113,5 @@ func TestSlow_ConformanceOnMiniredis(t *testing.T) {
 				last = now()
 			}}
 		},
-		Strict: true, Calendars: true, Adjustments: true, InFlight: true, TakesAll: true,
 	})
 }

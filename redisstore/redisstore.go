@@ -82,9 +82,11 @@ func New(client redis.UniversalClient, options ...Option) *Store {
 
 // Do implements [store.Store].
 func (s *Store) Do(ctx context.Context, req protocol.Request) (protocol.Result, error) {
-	if req.Op != protocol.TakeAll {
-		req.Members = nil
-	} else if !s.TakesAll() {
+	switch {
+	case req.Op == protocol.Describe:
+		nodes := func() []protocol.Key { return protocol.KeysOnNodes(s.topology.size(), s.Node) }
+		return protocol.Result{Description: &protocol.Description{Timeout: protocol.QuickTimeout, Nodes: nodes}}, nil
+	case req.Op == protocol.TakeAll && !s.TakesAll():
 		return protocol.Result{}, fmt.Errorf("redisstore: several keys that may live apart: %w", errors.ErrUnsupported)
 	}
 	name := s.name(req.Key)

@@ -93,11 +93,11 @@ func (p *payload) readReply(reply any) error {
 // readHead gives c, which is a lone Take or a TakeAll of one, the result that the head of its record shows.
 func readHead(head string, c *batch.Call) {
 	if !isGroup(c) {
-		algo.Admitted([]byte(head), &c.Request, &c.Result)
+		algo.Admitted([]byte(head), 0, &c.Request, &c.Result)
 		return
 	}
 	members := make([]protocol.Result, 1)
-	algo.Admitted([]byte(head), &c.Request.Members[0], &members[0])
+	algo.Admitted([]byte(head), 0, &c.Request.Members[0], &members[0])
 	c.Result = protocol.Result{Now: members[0].Now, Allowed: true, Members: members}
 }
 

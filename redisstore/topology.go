@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"log/slog"
+	"math"
 	"strings"
 	"sync/atomic"
 
@@ -14,8 +15,9 @@ import (
 
 // A topology knows which server holds a key.
 type topology interface {
-	// node does no I/O.
+	// node and size do no I/O. The size is the most servers that there may be.
 	node(name string) string
+	size() int
 	// prepare comes before each call, and may do I/O.
 	prepare(ctx context.Context, name string)
 	// failed comes after a call that failed with err, and may explain it better.
@@ -44,6 +46,7 @@ func topologyOf(client redis.UniversalClient) topology {
 type oneNode string
 
 func (n oneNode) node(string) string            { return string(n) }
+func (oneNode) size() int                       { return 1 }
 func (oneNode) prepare(context.Context, string) {}
 
 func (oneNode) failed(_ context.Context, err error) error {
@@ -56,6 +59,7 @@ func (oneNode) failed(_ context.Context, err error) error {
 
 type ringClient interface {
 	GetShardClientForKey(key string) (*redis.Client, error)
+	Len() int
 }
 
 type ring struct{ client ringClient }
@@ -67,6 +71,8 @@ func (r ring) node(name string) string {
 	}
 	return shard.Options().Addr
 }
+
+func (r ring) size() int { return max(r.client.Len(), 1) }
 
 func (ring) prepare(context.Context, string) {}
 
@@ -95,6 +101,9 @@ func (c *cluster) node(name string) string {
 	}
 	return unknownNode
 }
+
+// size is not known, since a Cluster client lists its primaries only by asking them.
+func (*cluster) size() int { return math.MaxInt }
 
 func (c *cluster) prepare(ctx context.Context, name string) {
 	if !c.mapped.Load() {

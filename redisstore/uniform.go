@@ -24,8 +24,9 @@ func uniformRequest(parts []part) []part {
 	return request
 }
 
+// takesOneSlidingLimit is false for a request that needs an exact copy, since the short cut may reply with only a head.
 func takesOneSlidingLimit(req *protocol.Request) bool {
-	return req.Op == protocol.Take && req.Refund == 0 && len(req.Limits) == 1 && req.Limits[0].Algorithm == protocol.Sliding
+	return req.Op == protocol.Take && req.Refund == 0 && req.Detail != protocol.Exact && len(req.Limits) == 1 && req.Limits[0].Algorithm == protocol.Sliding
 }
 
 // appendUniform appends the figures of a uniform request. If a caller has left since the

@@ -74,7 +74,8 @@ func New(db *sql.DB, dialect Dialect, options ...Option) *Store {
 		option(s)
 	}
 	s.sql = dialect.statements(s.table)
-	s.records = casstore.New(rows{s}, casstore.Config{Node: s.table, MaxCalls: s.maxConns})
+	// The timeout is long, because a write waits for the database's disk.
+	s.records = casstore.New(rows{s}, casstore.Config{Node: s.table, MaxCalls: s.maxConns, Timeout: time.Second})
 	return s
 }
 
@@ -111,13 +112,11 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 	if err != nil {
 		return res, fmt.Errorf("sqlstore: %w", err)
 	}
-	s.sweepIfDue(res.Now)
+	if !res.Now.IsZero() {
+		s.sweepIfDue(res.Now)
+	}
 	return res, nil
 }
 
 // Node implements [store.Store].
 func (s *Store) Node(store.Key) string { return s.table }
-
-// DefaultTimeout returns the limiter's timeout unless its Config sets one. It is
-// one second, because a write waits for the database's disk.
-func (*Store) DefaultTimeout() time.Duration { return time.Second }

@@ -64,7 +64,7 @@ type InProcess interface {
 }
 
 // Every error from a store counts as an outage of the key's node, except
-// these two, [errors.ErrUnsupported] and the caller's own cancellation.
+// these two and the caller's own cancellation.
 var (
 	// ErrContention means that the store answers, but other writers kept the
 	// record busy until the deadline. The request was not applied.

@@ -28,7 +28,7 @@ func ShapeOf(l *protocol.Limit) Shape {
 	return shape
 }
 
-// zoneHashes holds only names that have passed [Check], so the zone database bounds it.
+// zoneHashes holds only names of limits that have been checked, so the zone database bounds it.
 var zoneHashes sync.Map
 
 // zoneHash is part of the stored format.

@@ -103,7 +103,7 @@ func (r *Record) TTL() int64 {
 	return r.late(r.until(end))
 }
 
-// Apply carries out req, which has passed [Check] and is no TakeAll.
+// Apply carries out req, which is no TakeAll.
 func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 	*res = protocol.Result{Now: time.UnixMilli(r.wall), Repaired: r.repaired}
 	r.repaired = false
@@ -159,7 +159,8 @@ func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 		r.setBoost(req.Duration.Milliseconds(), Thousandths(req.Factor))
 		r.changed = true
 	case protocol.Pause:
-		if r.changed = true; req.Duration > 0 {
+		r.changed = true
+		if req.Duration > 0 {
 			r.pause(req.Limits, req.Duration.Milliseconds())
 		} else {
 			r.resume()

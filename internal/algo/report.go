@@ -6,7 +6,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// report sets the usage, the waits and the standing in res.
+// report sets the usage, the waits, the standing and any copy in res.
 func (r *Record) report(req *protocol.Request, res *protocol.Result) {
 	res.Usage = make([]protocol.Usage, len(req.Limits))
 	for i := range req.Limits {
@@ -20,7 +20,7 @@ func (r *Record) report(req *protocol.Request, res *protocol.Result) {
 		u.Capacity, u.Used, u.Granted = r.standing.scale(full), w.units(), w.granted()
 		room := max(u.Capacity-u.Used, 0)
 		if w.algorithm == protocol.Calendar {
-			u.Calendar, u.Reset = true, r.span(w.ends()-r.now)
+			u.Reset = r.span(w.ends() - r.now)
 		} else if u.Used > 0 && full > 0 {
 			u.Reset = r.span(r.wait(w, r.adjustments.capacity(l), room+1))
 		}
@@ -38,9 +38,12 @@ func (r *Record) report(req *protocol.Request, res *protocol.Result) {
 			Block:      s.block,
 		}
 	}
-	res.Standing.Ticket = r.ticket()
+	res.Standing.Ticket = r.ticket(req.Limits)
 	if a, s := &r.adjustments, &res.Standing; a.ends() > 0 {
 		s.Boost, s.Factor, s.Pause = r.span(r.until(a.boostEnd)), Factor(a.boost), r.span(r.until(a.pauseEnd))
+	}
+	if req.Detail != protocol.NoCopy {
+		res.Copy = r.copy(wantsCoarseCopy(req, res))
 	}
 }
 

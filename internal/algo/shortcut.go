@@ -51,7 +51,7 @@ func (h *head) setUnits(at int, v int64) {
 // with room to spare, when no hit has expired. Otherwise it reports false, and
 // changes nothing. It trusts data to be what Append wrote.
 func Admit(data []byte, c Clock, req *protocol.Request, res *protocol.Result) ([]byte, bool) {
-	if req.Op != protocol.Take || req.Refund > 0 || len(req.Limits) != 1 || len(data) < len(head{}) {
+	if req.Op != protocol.Take || req.Refund > 0 || req.Detail == protocol.Exact || len(req.Limits) != 1 || len(data) < len(head{}) {
 		return nil, false
 	}
 	l, h := &req.Limits[0], (*head)(data)
@@ -74,18 +74,29 @@ func Admit(data []byte, c Clock, req *protocol.Request, res *protocol.Result) ([
 	binary.LittleEndian.PutUint16(h[atEntries:], uint16(w.entries))
 	binary.LittleEndian.PutUint16(h[atLog:], uint16(len(w.log)))
 
-	Admitted(data, req, res)
-	if c.Wall != c.Now {
-		res.Now = time.UnixMilli(c.Wall)
-	}
+	Admitted(data, c.Wall-c.Now, req, res)
 	return data[:len(h)+len(w.log)], true
 }
 
-// Admitted sets the result of a Take that has passed with room to spare, from the head of the record that it left.
-func Admitted(data []byte, req *protocol.Request, res *protocol.Result) {
+var oneUnit = appendEntry(nil, 0, 1)
+
+// Admitted sets the result of a Take that has passed with room to spare, from the head of the record that
+// it left. The store's wall clock is so many milliseconds ahead of the one that the record is on.
+func Admitted(data []byte, wallAhead int64, req *protocol.Request, res *protocol.Result) {
 	l, h := &req.Limits[0], (*head)(data)
 	now := h.get(atNow, 6)
-	res.Now, res.Allowed = time.UnixMilli(now), true
+	res.Now, res.Allowed = time.UnixMilli(now+wallAhead), true
 	res.Usage = []protocol.Usage{{Capacity: l.Count, Used: h.get(atUsed, 7), Reset: Duration(h.get(atFirst, 6)-now) + l.Window}}
 	res.Receipt = protocol.Receipt{Record: h.id(), At: now, Cost: req.Cost}
+	if req.Detail == protocol.NoCopy {
+		return
+	}
+	// Without the log, all that is known of the oldest hit is that it has a unit.
+	w := window{size: l.Window.Milliseconds(), used: h.get(atUsed, 7), first: h.get(atFirst, 6), last: now}
+	w.tail = w.used
+	if w.first < now {
+		w.log, w.entries, w.prev, w.tail = oneUnit, 1, w.first, w.used-1
+	}
+	r := Record{id: uint32(h.id()), now: now, wall: now + wallAhead, windows: []window{w}}
+	res.Copy = r.copy(true)
 }

@@ -2,6 +2,7 @@ package algo
 
 import (
 	"encoding/binary"
+	"iter"
 	"slices"
 )
 
@@ -142,13 +143,28 @@ func (w *window) nth(n int64) int64 {
 	if n > w.used-w.tail {
 		return w.last
 	}
-	stamp := w.first
-	_, units, at := readEntry(w.log, 0)
-	for n > units && at < len(w.log) {
-		n -= units
-		var gap int64
-		gap, units, at = readEntry(w.log, at)
-		stamp = min(stamp+gap, w.last)
+	for at, left := range w.hits() {
+		if w.used-left >= n {
+			return at
+		}
 	}
-	return stamp
+	return w.last
+}
+
+// hits yields the time of each hit from the oldest, and the units that are left once it has expired.
+func (w *window) hits() iter.Seq2[int64, int64] {
+	return func(yield func(at, left int64) bool) {
+		stamp, left := w.first, w.used
+		for at := 0; at < len(w.log); {
+			gap, units, next := readEntry(w.log, at)
+			if at > 0 {
+				stamp = min(stamp+gap, w.last)
+			}
+			at, left = next, max(left-units, 0)
+			if !yield(stamp, left) {
+				return
+			}
+		}
+		yield(w.last, 0)
+	}
 }

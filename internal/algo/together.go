@@ -13,7 +13,8 @@ func TakeAll(records []*Record, members []protocol.Request, res *protocol.Result
 	}
 	for i, member := range members {
 		// One that does not fit takes, to be refused and to earn its strike.
-		if member.Refund = 0; fits[i] && !res.Allowed {
+		member.Refund = 0
+		if fits[i] && !res.Allowed {
 			member.Op = protocol.Peek
 		}
 		records[i].Apply(&member, &res.Members[i])

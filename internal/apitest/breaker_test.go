@@ -2,7 +2,6 @@ package apitest
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"testing"
@@ -93,18 +92,18 @@ func TestAnOperatorIsNotStoppedByTheBreaker(t *testing.T) {
 	})
 }
 
-func TestUnsupportedIsNoOutage(t *testing.T) {
+func TestAPermanentErrorIsNoOutage(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		a := newSharedRule(ratelimit.Config{}, perMinute(100))
 		bucket := a.rig.Rule("bucket", byAccount, ratelimit.Allow(ratelimit.PerMinute(2).Burst(2)))
 		a.store.intercept(func(req store.Request) error {
 			if req.Key.Rule == "bucket" {
-				return fmt.Errorf("no buckets here: %w", errors.ErrUnsupported)
+				return fmt.Errorf("no buckets here: %w", store.ErrNewerFormat)
 			}
 			return nil
 		})
 		assert.Equal(t, map[int]int{200: 2, 429: 8}, tally(bucket.Handler(okHandler), 10, as("alice")), "that rule gets the outage mode")
-		require.ErrorIs(t, bucket.Ban(t.Context(), alice, time.Hour), errors.ErrUnsupported)
+		require.ErrorIs(t, bucket.Ban(t.Context(), alice, time.Hour), store.ErrNewerFormat)
 
 		d, err := a.Take(t.Context(), alice, 1)
 		require.NoError(t, err)

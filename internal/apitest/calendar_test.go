@@ -2,7 +2,6 @@ package apitest
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"time"
 
@@ -11,8 +10,6 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/protocol"
-	"github.com/ratelimit/ratelimit/memstore"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 func zone(t *testing.T, name string) *time.Location {
@@ -165,24 +162,4 @@ func TestCharge(t *testing.T) {
 		require.ErrorContains(t, err, "the charge is -1")
 		assert.Equal(t, []int{120}, used(t, rule, alice))
 	})
-}
-
-// beforeCalendars takes any algorithm that it does not know for a sliding window.
-type beforeCalendars struct{ store.Store }
-
-func (s beforeCalendars) Do(ctx context.Context, req store.Request) (store.Result, error) {
-	req.Limits = append([]protocol.Limit(nil), req.Limits...)
-	for i := range req.Limits {
-		req.Limits[i].Algorithm %= protocol.Calendar
-	}
-	return s.Store.Do(ctx, req)
-}
-
-func TestAStoreThatKnowsNoCalendarIsNamed(t *testing.T) {
-	l := newRig(ratelimit.Config{Store: beforeCalendars{memstore.New()}})
-	monthly := l.Rule("monthly", byAccount, ratelimit.Allow(ratelimit.PerMonth(2)))
-	assert.Equal(t, map[int]int{200: 2, 429: 3}, tally(monthly.Handler(okHandler), 5))
-	assert.Equal(t, 1, l.logged("does not know calendar limits"))
-	require.ErrorIs(t, monthly.Grant(t.Context(), alice, 1), errors.ErrUnsupported)
-	assert.False(t, take(t, l.Rule("other", byAccount, perMinute(1)), 1).Degraded)
 }

@@ -2,8 +2,10 @@ package apitest
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -11,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/casstore"
 	"github.com/ratelimit/ratelimit/store"
 )
 
@@ -75,16 +78,62 @@ func TestAnAllowedOriginCanReadTheHeaders(t *testing.T) {
 	assert.Empty(t, send(limited).Header().Values("Access-Control-Expose-Headers"))
 }
 
-type slowStore struct{ *remote }
+// A noting store is a wrapper that has only the methods of the interface, and notes what passes.
+type noting struct {
+	store.Store
+	seen *[]string
+}
 
-func (slowStore) DefaultTimeout() time.Duration { return time.Second }
+func (s noting) Do(ctx context.Context, req store.Request) (store.Result, error) {
+	*s.seen = append(*s.seen, fmt.Sprint(req.Op, " ", req.Key.Rule, " ", req.Key.ID, " ", req.Timeout))
+	return s.Store.Do(ctx, req)
+}
 
-func TestTheTimeoutSuitsTheStore(t *testing.T) {
-	for configured, want := range map[time.Duration]time.Duration{0: time.Second, time.Minute: time.Minute} {
-		s := slowStore{newRemote()}
-		var timeout time.Duration
-		s.intercept(func(req store.Request) error { timeout = req.Timeout; return nil })
-		send(newRig(ratelimit.Config{Store: s, Timeout: configured}).Rule("api", byAccount, perMinute(1)).Handler(okHandler))
-		assert.Equal(t, want, timeout)
+// emptyBackend forgets what it is given.
+type emptyBackend struct{}
+
+func (emptyBackend) Read(context.Context, string) (casstore.Snapshot, error) {
+	return casstore.Snapshot{Now: time.Now()}, nil
+}
+
+func (emptyBackend) Swap(context.Context, string, casstore.Snapshot, []byte, time.Duration) error {
+	return nil
+}
+
+func TestAWrapperSeesEachOperationAndKeepsItsStoresTimeout(t *testing.T) {
+	for configured, want := range map[time.Duration]string{0: "7s", time.Minute: "1m0s"} {
+		var seen []string
+		l := newRig(ratelimit.Config{Store: noting{casstore.New(emptyBackend{}, casstore.Config{Node: "db", Timeout: 7 * time.Second}), &seen}, Timeout: configured})
+		send(l.Rule("api", byAccount, perMinute(1)).Handler(okHandler), as("alice"))
+		assert.Equal(t, []string{"take api alice " + want}, seen[1:])
+		assert.Equal(t, []ratelimit.Node{{Name: "db"}}, l.Nodes())
 	}
+}
+
+func TestNoLimitIsMistakenForAClaim(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		const window = 2503 * time.Millisecond
+		s, start := newRemote(), time.Now()
+		var wg sync.WaitGroup
+		for range 2 {
+			rule := newRig(ratelimit.Config{Store: s}).Rule("api", byAccount, ratelimit.Allow(ratelimit.Per(10, window).Aligned()))
+			for range 20 {
+				wg.Go(func() {
+					_, err := rule.Wait(t.Context(), alice, 1)
+					assert.NoError(t, err)
+				})
+			}
+		}
+		wg.Wait()
+		assert.Greater(t, time.Since(start), 2*window)
+		assert.LessOrEqual(t, time.Since(start), 3*window)
+	})
+}
+
+func TestNoLimitIsMistakenForTheEstimates(t *testing.T) {
+	l := newRig(ratelimit.Config{})
+	rule := l.Rule("api", byAccount, ratelimit.Allow(ratelimit.Per(1000, 299_993*time.Millisecond), ratelimit.PerMonth(100).Notify(0.5)))
+	send(rule.Cost(60).Handler(okHandler), as("alice"))
+	assert.Equal(t, []int{60, 60}, used(t, rule, alice))
+	assert.Len(t, l.seen(ratelimit.EventThreshold), 1)
 }

@@ -152,7 +152,7 @@ func (r *rig) seen(kind ratelimit.EventKind) (events []ratelimit.Event) {
 // remote is a store that the limiter treats as shared, and that a test can break.
 type remote struct {
 	*memstore.Store
-	calls  atomic.Int64 // other than probes
+	calls  atomic.Int64 // for a record, other than probes
 	before atomic.Pointer[func(store.Request) error]
 }
 
@@ -170,6 +170,9 @@ func (s *remote) freeze() {
 }
 
 func (s *remote) Do(ctx context.Context, req store.Request) (store.Result, error) {
+	if req.Op == protocol.Describe {
+		return s.Store.Do(ctx, req)
+	}
 	if req.Op != protocol.Probe {
 		s.calls.Add(1)
 	}

@@ -20,7 +20,6 @@ import (
 	"sync"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -61,9 +60,6 @@ func longestWait(req *protocol.Request) time.Duration { return max(req.Timeout, 
 func (q *Queue) Do(ctx context.Context, partitionName, name string, req *protocol.Request) (protocol.Result, error) {
 	if err := ctx.Err(); err != nil {
 		return protocol.Result{}, fault.NotApplied(err)
-	}
-	if err := algo.Check(req); err != nil {
-		return protocol.Result{}, err
 	}
 	q.clock.use(req.Timeout)
 	defer q.clock.done()

@@ -28,17 +28,8 @@ func Zone(name string) (*time.Location, error) {
 	return zone, nil
 }
 
-// Check returns an error if l, a calendar limit, names a period that this process does not know.
-func Check(l *protocol.Limit) error {
-	if l.Window != protocol.Day && l.Window != protocol.Week && l.Window != protocol.Month {
-		return fmt.Errorf("a calendar has days, weeks and months, and no period of %v", l.Window)
-	}
-	_, err := Zone(l.Start.Zone)
-	return err
-}
-
 // Period returns the start and the end of the period of l that holds now, all in
-// Unix milliseconds. The limit has passed [Check].
+// Unix milliseconds. The limit's zone has been found to exist.
 func Period(l *protocol.Limit, now int64) (start, end int64) {
 	zone, _ := Zone(l.Start.Zone)
 	year, month, day := time.UnixMilli(now).In(zone).Date()

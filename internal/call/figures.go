@@ -4,7 +4,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -41,7 +40,7 @@ func (m *Member) Uncapped(u *protocol.Usage) bool {
 func (m *Member) KeptUntil() time.Time {
 	var kept time.Duration
 	for i := range m.Usage {
-		switch l := algo.Boosted(m.Limits()[i], m.Standing().Factor); l.Algorithm {
+		switch l := m.Boosted(m.Limits()[i]); l.Algorithm {
 		case protocol.Sliding:
 			kept = max(kept, l.Window)
 		case protocol.Bucket:

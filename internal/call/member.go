@@ -146,6 +146,14 @@ func (m *Member) Amounts(op protocol.Op) (cost, refund int64) {
 	return m.Cost, m.Replaces.Receipt.Cost
 }
 
+// Detail returns how much of the record the member needs a copy of. A queue foresees its turn from an exact one.
+func (m *Member) Detail(otherwise protocol.Detail) protocol.Detail {
+	if m.Patience != nil {
+		return protocol.Exact
+	}
+	return otherwise
+}
+
 // Reserved returns the part of a capacity that the member may not use.
 func (m *Member) Reserved(capacity int64) int64 { return limit.Share(m.Reserve).Of(capacity) }
 
@@ -153,7 +161,7 @@ func (m *Member) Reserved(capacity int64) int64 { return limit.Share(m.Reserve).
 func (m *Member) WouldAdmit(other *Member) (rates, inFlight bool) {
 	rates, inFlight = true, true
 	for i := 0; other.Reserve > m.Reserve && i < len(m.Usage); i++ {
-		u, whole := &m.Usage[i], algo.Capacity(new(algo.Boosted(m.Limits()[i], m.Standing().Factor)))
+		u, whole := &m.Usage[i], algo.Capacity(m.Boosted(m.Limits()[i]))
 		fits := u.Used <= u.Capacity+m.Reserved(whole)-other.Reserved(whole)
 		rates, inFlight = rates && (fits || u.InFlight), inFlight && (fits || !u.InFlight)
 	}

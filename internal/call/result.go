@@ -4,6 +4,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
@@ -39,6 +40,7 @@ type Result struct {
 	Receipt  protocol.Receipt
 	now      int64 // in Unix nanoseconds
 	standing *protocol.Standing
+	Copy     *protocol.Copy
 
 	Latency time.Duration // of the call to the store, if there was one
 	Failure *Failure      // nil if the store decided
@@ -66,7 +68,7 @@ type Failure struct {
 func (r *Result) SetAnswer(op protocol.Op, res *protocol.Result) {
 	r.Usage, r.Receipt, r.now, r.standing, r.Failure = res.Usage, res.Receipt, res.Now.UnixNano(), nil, nil
 	r.Reason, r.Penalized, r.Degraded = Admitted, res.Penalized, false
-	r.Forgotten, r.Conflict = res.Forgotten, op == protocol.Regrant && !res.Allowed
+	r.Copy, r.Forgotten, r.Conflict = res.Copy, res.Forgotten, op == protocol.Regrant && !res.Allowed
 	if s := &res.Standing; s.Strikes != 0 || s.Ticket != 0 || s.NextStrike|s.Ban|s.Demotion|s.Boost|s.Pause != 0 {
 		r.standing = new(res.Standing)
 	}
@@ -171,10 +173,11 @@ func (r *Result) RateWait() time.Duration {
 
 // Aged returns what the store would say once age has passed, if nothing else changed.
 func (r *Result) Aged(age time.Duration) protocol.Result {
-	res := protocol.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing()}
+	res := protocol.Result{Now: r.Now().Add(age), Usage: slices.Clone(r.Usage), Standing: *r.Standing(), Copy: r.Copy}
 	s := &res.Standing
 	s.NextStrike, s.Ban, s.Demotion = Shorten(s.NextStrike, age), Shorten(s.Ban, age), Shorten(s.Demotion, age)
-	if s.Pause, s.Boost = Shorten(s.Pause, age), Shorten(s.Boost, age); s.Boost == 0 {
+	s.Pause, s.Boost = Shorten(s.Pause, age), Shorten(s.Boost, age)
+	if s.Boost == 0 {
 		s.Factor = 0
 	}
 	for i := range res.Usage {
@@ -183,6 +186,11 @@ func (r *Result) Aged(age time.Duration) protocol.Result {
 		}
 	}
 	return res
+}
+
+// Boosted returns l under any boost that the key has.
+func (r *Result) Boosted(l protocol.Limit) *protocol.Limit {
+	return new(algo.Boosted(l, r.Standing().Factor))
 }
 
 // Shorten returns what is left of d after age.
@@ -199,7 +207,7 @@ func (m *Member) WithoutCharge() Result {
 	if !r.Charged() {
 		return r
 	}
-	r.Usage, r.Receipt = slices.Clone(r.Usage), protocol.Receipt{}
+	r.Usage, r.Receipt, r.Copy = slices.Clone(r.Usage), protocol.Receipt{}, nil
 	for i := range r.Usage {
 		if u := &r.Usage[i]; !u.InFlight {
 			u.Used, u.Wait = u.Used-m.Receipt.Cost, 0

@@ -16,7 +16,7 @@ type Sum [2]uint64
 
 // Of hashes k.
 func Of(k *protocol.Key) Sum {
-	b := make([]byte, 0, 160)
+	b := append(make([]byte, 0, 160), byte(k.Role))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(k.Rule)))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(k.Route)))
 	b = binary.LittleEndian.AppendUint32(b, uint32(len(k.Kind)))

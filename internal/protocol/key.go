@@ -14,16 +14,31 @@ type Key struct {
 	Route string // the route pattern, when the rule has a quota per route
 	Kind  string // what ID is: "ip", "account" and so on
 	ID    string // any bytes, of any length
+	Role  Role
 }
 
+// A Role says what a rule keeps a record for.
+type Role uint8
+
+// The roles.
+const (
+	Enforced Role = iota // a caller's usage
+	Shadow               // their usage under a shadow variant of the rule
+	Trial                // their usage under the shadow policy beside the rule's own
+	Marker               // whether a threshold has been raised
+)
+
+// roleSuffixes follow the rule in a record's name. No rule's own name has a tilde.
+var roleSuffixes = [...]string{Shadow: "~shadow", Trial: "~trial", Marker: "~notify"}
+
 // String returns the name under which a shared store keeps the record: the
-// rule, a colon, and 22 URL-safe base64 characters that hash the other fields.
+// rule and any role, a colon, and 22 URL-safe base64 characters that hash the other fields.
 func (k Key) String() string {
 	b := make([]byte, 0, 128)
 	for _, field := range [...]string{k.Route, k.Kind, k.ID} {
 		b = append(binary.AppendUvarint(b, uint64(len(field))), field...)
 	}
 	sum := sha256.Sum256(b)
-	b = append(append(b[:0], k.Rule...), ':')
+	b = append(append(append(b[:0], k.Rule...), roleSuffixes[k.Role]...), ':')
 	return string(base64.RawURLEncoding.AppendEncode(b, sum[:16]))
 }

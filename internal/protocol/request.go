@@ -45,7 +45,7 @@ const (
 	Grant
 	// TakeAll is a Take for each of Members, which have different keys, in one
 	// atomic step. If any is refused, the others are only looked at, as by Peek,
-	// though their refunds are made. It is sent only to an [AllTaker].
+	// though their refunds are made. It is sent only to a store.AllTaker.
 	TakeAll
 	// Renew extends each of Leases to a full lease from now, under the request's
 	// one limit, which is InFlight. Those that hold no permit take one in turn, while
@@ -70,21 +70,49 @@ const (
 	Claim
 	// Unclaim ends the claim, if its ticket is Cost.
 	Unclaim
+	// Describe touches no record, and gives the store's [Description]. It is an operation so that it passes through any wrapper.
+	Describe
+)
+
+var opNames = [...]string{
+	Take: "take", Peek: "peek", Charge: "charge", Ban: "ban", Unban: "unban", Reset: "reset", Probe: "probe", Grant: "grant", TakeAll: "take_all",
+	Renew: "renew", Release: "release", Regrant: "regrant", Boost: "boost", Pause: "pause", Claim: "claim", Unclaim: "unclaim", Describe: "describe",
+}
+
+// String returns the operation's name, as for a span.
+func (op Op) String() string { return opNames[op] }
+
+// Detail says how much of the record a [Result] is to have a copy of.
+type Detail uint8
+
+// The levels of detail.
+const (
+	NoCopy Detail = iota
+	// Summary lets the copy be coarse after a charge that has left room for another. See [Copy].
+	Summary
+	Exact
 )
 
 // ClaimLife is how long a [Claim] lasts.
 const ClaimLife = 2503 * time.Millisecond
 
-// A Request is one operation on one record. Its durations are whole milliseconds.
+// A Request is one operation on one record, within the bounds above. Its durations are whole
+// milliseconds, and nobody modifies its slices once it has been sent. A store keeps to these rules:
+//
+//   - Its own clock decides, to the millisecond. A clock that steps back
+//     neither frees quota nor locks a key out for the length of the step.
+//   - It answers within Timeout, or MaxWait if that is longer, and changes nothing if the context is already done.
+//   - No change is applied twice: if the outcome is unknown, the call fails.
+//   - A record expires once nothing in it matters. An unreadable one is replaced, and one in a newer format is left alone.
 type Request struct {
-	Op  Op
-	Key Key
+	Op     Op
+	Detail Detail
+	Key    Key
 
 	// Timeout is how long the key's node may be silent. It is above zero.
 	Timeout time.Duration
 	// MaxWait, if it is above Timeout, is how long Do may take in all while the
-	// node answers other calls or this process is too busy to listen. A store
-	// that cannot tell those from silence ignores it.
+	// node answers other calls or this process is too busy to listen.
 	MaxWait time.Duration
 
 	// Limits are the limits now in force. No two have the same algorithm and window.

@@ -8,6 +8,7 @@ type Result struct {
 	Usage    []Usage   // one for each of the request's limits, in order
 	Standing Standing
 	Receipt  Receipt // of the charge, if one was taken
+	Copy     *Copy   // of the record, if the request has asked for one
 
 	Allowed   bool // Take passed, Peek found that it would, or Regrant was made
 	Penalized bool // this request's strike, or this Ban, imposed a penalty
@@ -25,6 +26,20 @@ type Result struct {
 	// Members has a result for each member of a TakeAll. The rest is then empty
 	// but for Now, and Allowed if all passed.
 	Members []Result
+
+	Description *Description // the answer to a Describe
+}
+
+// A Copy is a record as a request has left it, without its permits. From it, package algo can
+// tell what the store would say to other requests, or later, if nothing else were to change.
+type Copy struct {
+	Data      []byte // in the stored format
+	Now, Wall int64  // the store's clocks, in milliseconds
+	Life      int64  // for how long the record matters
+
+	// Coarse says that a sliding window may have only its oldest hit, and all other units at
+	// the time of the newest. That is small and quick to make, and frees quota late but never early.
+	Coarse bool
 }
 
 // Wait returns how long it is until a further request of the same cost would pass.
@@ -49,8 +64,7 @@ type Usage struct {
 	// a permit it is a second, as nobody knows when one will be given up.
 	Wait time.Duration
 
-	// These confirm that the limit was counted as what it is, and not mistaken for another algorithm.
-	Calendar, InFlight bool
+	InFlight bool // it counts permits, and not units
 
 	Granted int64 // what has been added to a Calendar limit in this period
 }

@@ -244,10 +244,10 @@ func (e *Entry) Keys() iter.Seq[*protocol.Key] {
 	}
 }
 
-// Find returns the innermost charge that a rule of one of these names has made on l, or nil.
-func (e *Entry) Find(l *Layer, names ...string) *Charge {
+// Find returns the innermost charge that the rule of that name, or its shadow, has made on l, or nil.
+func (e *Entry) Find(l *Layer, name string) *Charge {
 	for u := range e.charged() {
-		if c := u.Charge(); c.Layer == l && slices.Contains(names, c.First.Key.Rule) {
+		if c := u.Charge(); c.Layer == l && c.First.Key.Rule == name {
 			return c
 		}
 	}

@@ -3,10 +3,10 @@
 package stack
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"log/slog"
-	"strconv"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -30,7 +30,7 @@ import (
 // Config is what a [Stack] needs. All of it has to be set.
 type Config struct {
 	Store    store.Store
-	Timeout  time.Duration
+	Timeout  time.Duration // zero for the one that suits the store
 	CacheFor time.Duration // how long a refusal is repeated without asking; negative is not at all
 	Now      func() time.Time
 	Logger   func() *slog.Logger
@@ -51,22 +51,24 @@ type Config struct {
 type Stack struct {
 	call.Layer
 
-	store  store.Store
-	queues *queue.Layer
+	store    store.Store
+	nodeKeys func() []protocol.Key
+	queues   *queue.Layer
 
 	// These are nil for a store in this process, which cannot fail and is as quick to ask as a cache.
-	denials  *denial.Layer
 	fallback *fallback.Layer
 	breakers *breaker.Layer
 }
 
 // New builds the layers, from the store up.
 func New(c Config) *Stack {
+	description := describe(c.Store)
+	c.Timeout = cmp.Or(c.Timeout, description.Timeout)
 	timeout := min(c.Timeout, protocol.MaxDuration)
 	// After an outage, every instance needs a probe, a flush and a renewal, each of which may time out once.
 	recoveryTime := 1500*time.Millisecond + 5*timeout
 
-	s := &Stack{store: c.Store}
+	s := &Stack{store: c.Store, nodeKeys: description.Nodes}
 	reserves := new(reserve.Layer)
 	leases := lease.New(lease.Config{Next: reserves, RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
 	pauses := &pause.Layer{Next: leases, Now: c.Now, Failing: s.failing}
@@ -86,13 +88,13 @@ func New(c Config) *Stack {
 		return s
 	}
 
-	s.denials = &denial.Layer{Now: c.Now, CacheFor: c.CacheFor}
+	bottom.Detail = protocol.Summary // for the fallback to go on from
 	s.breakers = &breaker.Layer{Next: bottom, NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
 	s.fallback = fallback.New(fallback.Config{
 		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
-		Denials: s.denials, Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
+		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
-	reserves.Next, s.denials.Next = s.denials, &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}
+	reserves.Next = &denial.Layer{Next: &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}, Now: c.Now, CacheFor: c.CacheFor}
 	thresholds.Markers = s.breakers
 
 	s.breakers.Awaited = s.fallback.HasPending
@@ -104,13 +106,24 @@ func New(c Config) *Stack {
 	return s
 }
 
+// describe asks a store about itself. A wrapper may fail any call, and its store is then taken for one quick server.
+func describe(s store.Store) *protocol.Description {
+	ctx, cancel := context.WithTimeout(context.Background(), protocol.QuickTimeout)
+	defer cancel()
+	res, _ := s.Do(ctx, protocol.Request{Op: protocol.Describe, Timeout: protocol.QuickTimeout})
+	if res.Description == nil {
+		return protocol.OneNode(protocol.QuickTimeout)
+	}
+	return res.Description
+}
+
 // WakeAll has every queue ask again, as after a change of policy.
 func (s *Stack) WakeAll() { s.queues.WakeAll() }
 
 // Quiet reports whether the store is remote, its node is well, and this instance
 // knows of no refusal or local count for key. A caller may then spare itself a round trip.
 func (s *Stack) Quiet(key *protocol.Key) bool {
-	return s.breakers != nil && !s.denials.Holds(key) && !s.fallback.Counts(key) && !s.failing(key)
+	return s.breakers != nil && !s.fallback.HasDoubts(key) && !s.failing(key)
 }
 
 func (s *Stack) failing(key *protocol.Key) bool {
@@ -138,9 +151,6 @@ func (s *Stack) Flush(ctx context.Context) error {
 // FailedSince reports whether any call has met an outage after t.
 func (s *Stack) FailedSince(t time.Time) bool { return s.breakers != nil && s.breakers.FailedSince(t) }
 
-// nodeSample is enough keys to meet every one of some hundred nodes.
-const nodeSample = 2048
-
 // A Node is one server of the store.
 type Node struct {
 	Name      string
@@ -150,19 +160,14 @@ type Node struct {
 	key protocol.Key // that lives there
 }
 
-// Nodes returns the store's servers. A store does not list them, so this asks where a sample of keys would live.
+// Nodes returns the store's servers.
 func (s *Stack) Nodes() (nodes []*Node) {
-	seen := map[string]bool{}
-	for i := range nodeSample {
-		key := protocol.Key{Rule: "nodes", ID: strconv.Itoa(i)}
-		if name := s.store.Node(key); !seen[name] {
-			seen[name], nodes = true, append(nodes, &Node{Name: name, key: key})
-		}
-	}
-	for _, n := range nodes {
+	for _, key := range s.nodeKeys() {
+		n := &Node{Name: s.store.Node(key), key: key}
 		if s.breakers != nil {
 			n.DownSince = s.breakers.DownSince(n.Name)
 		}
+		nodes = append(nodes, n)
 	}
 	return nodes
 }

@@ -314,7 +314,7 @@ func (m *model) report(now int64, req *protocol.Request, res *protocol.Result) {
 			u.Wait = m.wait(now, l, max(req.Cost, 1))
 		}
 		if l.Algorithm == protocol.Calendar {
-			u.Calendar, u.Reset = true, until(now, w.periodEnd(now))
+			u.Reset = until(now, w.periodEnd(now))
 		} else if u.Used > 0 {
 			u.Reset = m.wait(now, l, max(u.Capacity-u.Used, 0)+1)
 		}

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -185,4 +186,35 @@ func largeLimits(t *testing.T, s Subject) {
 		}
 	}
 	require.Positive(t, refusals, "the limit was never reached")
+}
+
+// copies checks that the copy in a result foretells the store's later answers, or if it is coarse, never frees quota sooner.
+func copies(t *testing.T, s Subject) {
+	st, clock := openAt(t, s)
+	rng := rand.New(rand.NewPCG(3, 5))
+	for range 20 {
+		req := withCalendar(rng, randomPolicy(rng, time.Second))
+		if rng.IntN(2) == 0 {
+			req = take(20, time.Second) // for the short cut
+		}
+		req.Key, req.Timeout = newKey(), time.Minute
+		for range 20 {
+			req.Op, req.Cost, req.Detail = protocol.Take, pick[int64](rng, 1, 1, 3), pick(rng, protocol.Summary, protocol.Exact)
+			copied, age := do(t, st, req).Copy, rng.Int64N(300)
+			require.False(t, copied.Coarse && req.Detail == protocol.Exact)
+			clock.Add(age)
+
+			var record algo.Record
+			var foretold protocol.Result
+			req.Op, req.Detail = protocol.Peek, protocol.NoCopy
+			record.Recall(copied, age)
+			record.Apply(&req, &foretold)
+			if actual := do(t, st, req); copied.Coarse {
+				require.GreaterOrEqual(t, foretold.Wait(), actual.Wait())
+				require.GreaterOrEqual(t, foretold.Usage[0].Used, actual.Usage[0].Used)
+			} else {
+				require.Equal(t, actual, foretold)
+			}
+		}
+	}
 }

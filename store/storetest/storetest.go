@@ -1,10 +1,9 @@
-// Package storetest checks that a [store.Store] keeps the contract.
+// Package storetest checks that a [casstore.Backend] of your own, or a store on your server, gives the right answers.
 package storetest
 
 import (
 	"context"
 	"crypto/rand"
-	"errors"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -14,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/casstore"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -34,70 +34,60 @@ type Subject struct {
 	// not recover from one that steps back.
 	InstanceClock bool
 
-	// Strict adds checks that a store may fail and still serve a limiter: what
-	// it does not know is [errors.ErrUnsupported] and changes nothing, and a
-	// record keeps to [protocol.MaxWindows]. Set it for any new store.
-	Strict bool
-
-	// Calendars adds the checks of [protocol.Calendar] and [protocol.Grant]. They need OpenAt.
-	Calendars bool
-
-	// InFlight adds the checks of [protocol.InFlight], [protocol.Renew] and [protocol.Release].
-	InFlight bool
-
-	// TakesAll adds the checks of [protocol.TakeAll].
-	TakesAll bool
-
-	// Adjustments adds the checks of [protocol.Regrant], [protocol.Boost], [protocol.Pause] and [protocol.Claim], of
-	// [protocol.Result.Forgotten], and that a zone's other names share its usage. They need OpenAt.
-	Adjustments bool
+	// Deprecated: Every store gets every check.
+	Strict, Calendars, InFlight, TakesAll, Adjustments bool
 }
 
-// Run runs every check as a subtest of t.
+// RunBackend runs every check on a backend, as a subtest of t. Backends from two calls of open have to
+// share their records. The storage need not be empty, and what is written to it expires within a day.
+func RunBackend(t *testing.T, open func(t *testing.T) casstore.Backend, c casstore.Config) {
+	Run(t, Subject{
+		Open: func(t *testing.T) store.Store { return casstore.New(open(t), c) },
+		OpenAt: func(t *testing.T, now func() time.Time) store.Store {
+			return casstore.New(movedBackend{open(t), now}, c)
+		},
+		InstanceClock: c.InstanceClock,
+	})
+}
+
+// A movedBackend shows another time than its storage has. So its records must not expire by the storage's clock meanwhile.
+type movedBackend struct {
+	casstore.Backend
+	now func() time.Time
+}
+
+func (b movedBackend) Read(ctx context.Context, name string) (casstore.Snapshot, error) {
+	snapshot, err := b.Backend.Read(ctx, name)
+	snapshot.Now = b.now()
+	return snapshot, err
+}
+
+func (b movedBackend) Swap(ctx context.Context, name string, old casstore.Snapshot, data []byte, _ time.Duration) error {
+	return b.Backend.Swap(ctx, name, old, data, time.Hour)
+}
+
+type check struct {
+	name string
+	run  func(*testing.T, Subject)
+}
+
+// Run runs every check on a store of this module, such as one on a hosted Redis, as a subtest of t.
 func Run(t *testing.T, s Subject) {
-	run := func(name string, check func(*testing.T, Subject)) {
-		t.Run(name, func(t *testing.T) { check(t, s) })
+	checks := []check{
+		{"Race", race}, {"ParallelRefunds", parallelRefunds}, {"ParallelKeys", parallelKeys}, {"OddKeys", oddKeys}, {"RealClock", realClock},
+		{"Cancelled", cancelled}, {"Describe", describe}, {"Probe", probe}, {"WindowCap", windowCap}, {"PermitRace", permitRace}, {"ManyPermits", manyPermits},
 	}
-	run("Race", race)
-	run("ParallelRefunds", parallelRefunds)
-	run("ParallelKeys", parallelKeys)
-	run("OddKeys", oddKeys)
-	run("RealClock", realClock)
-	run("Cancelled", cancelled)
-	run("UnknownOp", unknownOp)
-	run("Probe", probe)
-	if s.Strict {
-		run("Unsupported", unsupported)
-		run("WindowCap", windowCap)
+	if taker, ok := s.Open(t).(store.AllTaker); ok && taker.TakesAll() {
+		checks = append(checks, check{"TakeAll", takeAll}, check{"TakeAllRace", takeAllRace})
 	}
-	if s.InFlight {
-		run("PlaceRace", permitRace)
-		run("ManyPlaces", manyPermits)
+	if s.OpenAt != nil {
+		checks = append(checks, []check{
+			{"Timelines", timelines}, {"Model", againstModel}, {"CalendarModel", calendarsAgainstModel}, {"PermitModel", permitsAgainstModel}, {"LargeLimits", largeLimits}, {"Copies", copies},
+			{"Regrant", regrant}, {"Boost", boost}, {"Pause", pause}, {"Claim", claim}, {"Forgotten", forgotten}, {"ZoneNames", zoneNames},
+		}...)
 	}
-	if s.TakesAll {
-		run("TakeAll", takeAll)
-		run("TakeAllRace", takeAllRace)
-	}
-	if s.OpenAt == nil {
-		t.Log("the subject has no OpenAt, so the checks that move the clock are left out")
-		return
-	}
-	run("Timelines", timelines)
-	run("Model", againstModel)
-	run("LargeLimits", largeLimits)
-	if s.Calendars {
-		run("CalendarModel", calendarsAgainstModel)
-	}
-	if s.Adjustments {
-		run("Regrant", regrant)
-		run("Boost", boost)
-		run("Pause", pause)
-		run("Claim", claim)
-		run("Forgotten", forgotten)
-		run("ZoneNames", zoneNames)
-	}
-	if s.InFlight {
-		run("PlaceModel", permitsAgainstModel)
+	for _, c := range checks {
+		t.Run(c.name, func(t *testing.T) { c.run(t, s) })
 	}
 }
 
@@ -231,35 +221,19 @@ func cancelled(t *testing.T, s Subject) {
 	assert.True(t, do(t, st, req).Allowed, "the cancelled request was charged")
 }
 
-func unknownOp(t *testing.T, s Subject) {
-	req := take(1, time.Hour)
-	req.Op = 200
-	_, err := s.Open(t).Do(t.Context(), req)
-	assert.Error(t, err)
-}
-
-func unsupported(t *testing.T, s Subject) {
-	st, req := s.Open(t), take(5, time.Hour)
-	do(t, st, req)
-	do(t, st, protocol.Request{Op: protocol.Ban, Key: req.Key, Timeout: req.Timeout, Duration: time.Hour})
-
-	for _, op := range []protocol.Op{protocol.Take, protocol.Peek, protocol.Charge} {
-		unknown := req
-		unknown.Op, unknown.Limits = op, []protocol.Limit{req.Limits[0], {Algorithm: 200, Count: 5, Window: time.Minute}}
-		_, err := st.Do(t.Context(), unknown)
-		require.ErrorIs(t, err, errors.ErrUnsupported, "an unknown algorithm under operation %d", op)
+func describe(t *testing.T, s Subject) {
+	st := s.Open(t)
+	do(t, st, take(1, time.Hour)) // A store may learn its nodes from its first call.
+	description := do(t, st, protocol.Request{Op: protocol.Describe}).Description
+	assert.Positive(t, description.Timeout)
+	var nodes []string
+	for _, key := range description.Nodes() {
+		assert.NotContains(t, nodes, st.Node(key))
+		nodes = append(nodes, st.Node(key))
 	}
-	for _, op := range []protocol.Op{0, 200} {
-		unknown := req
-		unknown.Op = op
-		_, err := st.Do(t.Context(), unknown)
-		require.ErrorIs(t, err, errors.ErrUnsupported, "operation %d", op)
+	for range 100 {
+		assert.Contains(t, nodes, st.Node(newKey()))
 	}
-
-	res := do(t, st, req)
-	assert.False(t, res.Repaired)
-	assert.Positive(t, res.Standing.Ban)
-	assert.EqualValues(t, 1, res.Usage[0].Used)
 }
 
 // windowCap names a new window in each request, beside one that stays.

@@ -46,7 +46,6 @@ type timeline struct {
 		Share    float64
 	}
 	StepsBack bool
-	Calendar  bool
 	Steps     []step
 }
 
@@ -99,9 +98,7 @@ func timelines(t *testing.T, s Subject) {
 		var list []timeline
 		require.NoError(t, decoder.Decode(&list), name)
 		for _, line := range list {
-			if s.Calendars || !line.Calendar {
-				t.Run(line.Name, func(t *testing.T) { line.replay(t, s) })
-			}
+			t.Run(line.Name, func(t *testing.T) { line.replay(t, s) })
 		}
 	}
 }

@@ -36,7 +36,7 @@ func New() *Fake { return &Fake{memory: memstore.New()} }
 
 // Do implements [call.Layer].
 func (f *Fake) Do(ctx context.Context, c *call.Call) error {
-	bottom := backend.Layer{Store: storeOf{f}, Timed: func() bool { return false }, OnTrouble: func(context.Context, *call.Member, error) {}}
+	bottom := backend.Layer{Store: storeOf{f}, Detail: protocol.Summary, Timed: func() bool { return false }, OnTrouble: func(context.Context, *call.Member, error) {}}
 	if c.Op == protocol.Take || len(c.Members) == 1 {
 		return bottom.Do(ctx, c)
 	}

@@ -51,7 +51,6 @@ func TestSlow_ConformanceWithAMovedClock(t *testing.T) {
 			storetest.Run(t, storetest.Subject{
 				Open:   d.open,
 				OpenAt: func(t *testing.T, now func() time.Time) store.Store { return d.openAt(t, d.newTable(t), now) },
-				Strict: true, Calendars: true, Adjustments: true, InFlight: true,
 			})
 		})
 	}
@@ -63,7 +62,7 @@ func (d *database) run(t *testing.T) {
 	t.Run("largest record", func(t *testing.T) { formattest.Largest(t, d.open(t)) })
 	t.Run("schema in a migration", d.schema)
 	t.Run("conformance", func(t *testing.T) {
-		storetest.Run(t, storetest.Subject{Open: d.open, Strict: true, InFlight: true})
+		storetest.Run(t, storetest.Subject{Open: d.open})
 	})
 	t.Run("conformance in strict sessions", func(t *testing.T) {
 		storetest.Run(t, storetest.Subject{Open: func(t *testing.T) store.Store { return sqlstore.New(d.db(t, d.strictest), d.dialect) }})

@@ -4,7 +4,6 @@ package backend
 import (
 	"context"
 	"errors"
-	"fmt"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -19,6 +18,7 @@ type Layer struct {
 
 	// These are as in [protocol.Request].
 	Timeout, MaxWait time.Duration
+	Detail           protocol.Detail
 
 	// Timed reports whether results need their latency, which costs two readings of the clock.
 	Timed func() bool
@@ -56,9 +56,6 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 			m.Latency = latency
 		}
 	}
-	if err == nil {
-		err = checkAnswer(&req, &res)
-	}
 	if err != nil {
 		return l.fail(ctx, c, err)
 	}
@@ -78,8 +75,9 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 func (l *Layer) describe(req *protocol.Request, c *call.Call, m *call.Member) {
 	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
 	req.Timeout, req.MaxWait, req.Duration, req.Leases = l.Timeout, l.MaxWait, c.Duration, c.Leases
-	req.Factor, req.Granted = c.Factor, c.Granted
-	if req.Cost, req.Refund = m.Amounts(c.Op); req.Refund > 0 {
+	req.Factor, req.Granted, req.Detail = c.Factor, c.Granted, m.Detail(l.Detail)
+	req.Cost, req.Refund = m.Amounts(c.Op)
+	if req.Refund > 0 {
 		req.Receipt = m.Replaces.Receipt
 	}
 	if c.Op == protocol.Take && m.MayStrike() {
@@ -116,28 +114,4 @@ func (l *Layer) fail(ctx context.Context, c *call.Call, err error) error {
 		l.OnTrouble(ctx, c.Members[0], err)
 	}
 	return c.Fail(ctx, err)
-}
-
-// checkAnswer catches a store that has answered a request which it did not understand.
-func checkAnswer(req *protocol.Request, res *protocol.Result) error {
-	if len(res.Members) != len(req.Members) {
-		return fmt.Errorf("the store does not decide several keys at once: %w", errors.ErrUnsupported)
-	}
-	if s := &res.Standing; req.Duration > 0 && (req.Op == protocol.Boost && s.Boost == 0 || req.Op == protocol.Pause && s.Pause == 0) {
-		return fmt.Errorf("the store knows neither boosts nor pauses: %w", errors.ErrUnsupported)
-	}
-	for i := range req.Limits {
-		switch algorithm := req.Limits[i].Algorithm; {
-		case algorithm == protocol.Calendar && (i >= len(res.Usage) || !res.Usage[i].Calendar):
-			return fmt.Errorf("the store does not know calendar limits: %w", errors.ErrUnsupported)
-		case algorithm == protocol.InFlight && (i >= len(res.Usage) || !res.Usage[i].InFlight):
-			return fmt.Errorf("the store does not know limits in flight: %w", errors.ErrUnsupported)
-		}
-	}
-	for i := range req.Members {
-		if err := checkAnswer(&req.Members[i], &res.Members[i]); err != nil {
-			return err
-		}
-	}
-	return nil
 }

@@ -2,7 +2,6 @@ package backend_test
 
 import (
 	"context"
-	"errors"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -77,12 +76,6 @@ func TestAFailureIsReportedOnceAndMarksThePermits(t *testing.T) {
 			assert.Equal(t, inDoubt, b.Permit.InDoubt)
 		})
 	}
-}
-
-func TestAStoreThatMisreadsALimitIsCaught(t *testing.T) {
-	l, _ := newLayer(&stub{res: protocol.Result{Allowed: true, Usage: []protocol.Usage{{Capacity: 1}}}})
-	m := calltest.Do(l, protocol.Take, calltest.Member("alice", 1, calltest.InFlight(1)))
-	assert.ErrorIs(t, m.Err(), errors.ErrUnsupported)
 }
 
 func TestARepairIsReported(t *testing.T) {

@@ -1,6 +1,4 @@
-// Package denial remembers the store's refusals. It repeats a fresh one without
-// asking again, so that a flood does not reach the store. In an outage, the older
-// ones tell the fallback who is still to be refused.
+// Package denial repeats a refusal that the store has just given, without asking again, so that a flood does not reach the store.
 package denial
 
 import (
@@ -40,15 +38,17 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	denied := isDenied(c)
 	for i, m := range c.Members {
 		_, refund := m.Amounts(c.Op)
-		switch {
-		case c.FreesQuota() && err == nil || refund > 0 && m.Replaced:
+		if c.FreesQuota() || refund > 0 {
 			before[i] = l.table.forget(before[i].sum)
-		case c.FreesQuota() || refund > 0: // It will reach the store later, if at all. Until then, the refusal is still known.
-			l.table.expire(before[i].sum)
 		}
-		if m.Answered() && c.Op != protocol.Regrant { // whose cost is no request's
-			l.table.update(before[i], l.newEntry(before[i].sum, c.Op, m, sent, denied))
+		if !m.Answered() {
+			continue
 		}
+		var answer *entry
+		if denied {
+			answer = l.newEntry(before[i].sum, c.Op, m, sent)
+		}
+		l.table.update(before[i], answer)
 	}
 	return err
 }
@@ -84,24 +84,4 @@ func repeat(c *call.Call, known []version, now time.Time) bool {
 		}
 	}
 	return denied
-}
-
-// Implied returns a refusal for m if an earlier one implies it. One that rests
-// on a penalty counts only if it is younger than trustFor.
-func (l *Layer) Implied(m *call.Member, trustFor time.Duration) (protocol.Result, bool) {
-	e := l.table.find(keyhash.Of(&m.Key))
-	if e == nil {
-		return protocol.Result{}, false
-	}
-	age, s := max(l.Now().Sub(e.received), 0), e.result.Standing()
-	if penalized := s.Ban > 0 || s.Demotion > 0; penalized && age > trustFor {
-		return protocol.Result{}, false
-	}
-	return e.applyTo(m, age)
-}
-
-// Holds reports whether the key has a refusal that has not ended.
-func (l *Layer) Holds(key *protocol.Key) bool {
-	e := l.table.find(keyhash.Of(key))
-	return e != nil && !l.Now().After(e.end)
 }

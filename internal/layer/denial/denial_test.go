@@ -6,7 +6,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
@@ -86,18 +85,4 @@ func TestALackOfPermitsIsNotCached(t *testing.T) {
 		assert.Equal(t, lease > 0, calltest.Do(l, protocol.Take, m).Refused())
 	}
 	assert.Len(t, next.Ops(), 3)
-}
-
-func TestWhatARefusalImplies(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, _, _ := spent()
-		implied := func(m *call.Member) bool { _, refused := l.Implied(m, time.Minute); return refused }
-		require.NoError(t, l.Do(t.Context(), &call.Call{Op: protocol.Ban, Members: []*call.Member{calltest.Member("bob", 0)}, Duration: time.Hour}))
-		assert.True(t, implied(member("bob", 1)))
-
-		time.Sleep(2 * time.Minute)
-		assert.Equal(t, [3]bool{true, false, false}, [3]bool{implied(member("alice", 1)), implied(member("alice", 2)), implied(member("bob", 1))})
-		time.Sleep(time.Hour)
-		assert.False(t, implied(member("alice", 1)))
-	})
 }

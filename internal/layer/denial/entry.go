@@ -11,8 +11,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// An entry is the store's answer about one key. Either the key has no room for
-// another request, or it was in a group that was denied. What it says never changes.
+// An entry is the store's answer about one key of a call that was denied. What it says never changes.
 type entry struct {
 	sum keyhash.Sum
 
@@ -24,10 +23,9 @@ type entry struct {
 
 	result   call.Result
 	received time.Time
-	fresh    time.Duration // for how long after that it is the store's own answer
-	end      time.Time     // when it stops mattering
+	end      time.Time // until when it is what the store would say
 
-	latest *atomic.Pointer[agedResult]
+	latest atomic.Pointer[agedResult]
 }
 
 // An agedResult is an entry's result as it was last repeated.
@@ -36,16 +34,10 @@ type agedResult struct {
 	age time.Duration
 }
 
-// newEntry returns nil if there is nothing to remember about m, whose call may have been denied.
-func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent time.Time, denied bool) *entry {
-	if !denied && m.RateWait() == 0 {
-		return nil
-	}
-	e := &entry{sum: sum, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now()}
-
-	// The answer holds until the first thing in it changes, and matters until the last wait ends.
-	s := m.Standing()
-	changes, lasts := protocol.Forever, m.Barred()
+// newEntry returns the entry for a member of a call that has been denied.
+func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent time.Time) *entry {
+	// The answer holds until the first thing in it changes.
+	s, changes := m.Standing(), protocol.Forever
 	note := func(spans ...time.Duration) {
 		for _, d := range spans {
 			if d > 0 {
@@ -56,19 +48,10 @@ func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent t
 	note(s.Ban, s.Demotion, s.NextStrike, s.Boost, s.Pause)
 	for _, u := range m.Usage {
 		note(u.Reset, u.Wait)
-		if u.Wait == protocol.Forever {
-			lasts = max(lasts, u.Reset)
-		} else {
-			lasts = max(lasts, u.Wait)
-		}
 	}
-	if denied {
-		e.latest = new(atomic.Pointer[agedResult])
-		// The store decided at some time after sent, on a clock cut to milliseconds.
-		e.fresh = min(l.CacheFor, changes-time.Millisecond) - e.received.Sub(sent)
-	}
-	e.end = e.received.Add(min(max(lasts, e.fresh), protocol.MaxDuration))
-	return e
+	// The store decided at some time after sent, on a clock cut to milliseconds.
+	end := sent.Add(min(l.CacheFor, changes-time.Millisecond))
+	return &entry{sum: sum, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now(), end: end}
 }
 
 // resultAt returns what the store would say now, while the entry is fresh. The
@@ -89,7 +72,7 @@ func (e *entry) denies() bool { return e.result.Refused() && e.result.RateWait()
 
 // answers reports whether the entry is still what the store would say to m.
 func (e *entry) answers(op protocol.Op, m *call.Member, now time.Time) bool {
-	if age := now.Sub(e.received); age < 0 || age >= e.fresh || m.Fresh || m.Replaces != nil {
+	if now.Before(e.received) || !now.Before(e.end) || m.Fresh || m.Replaces != nil {
 		return false
 	}
 	return op == e.op && m.Cost == e.cost && m.MayStrike() == e.mayStrike && samePolicy(m.Policy, e.policy)
@@ -97,39 +80,4 @@ func (e *entry) answers(op protocol.Op, m *call.Member, now time.Time) bool {
 
 func samePolicy(a, b *call.Policy) bool {
 	return a.Period == b.Period && algo.SameLimits(a.Limits, b.Limits) && slices.Equal(a.Penalties, b.Penalties)
-}
-
-// applyTo works out whether m, whose cost and limits may be different, must
-// still be refused after age. A limit that has since been raised refuses nothing.
-func (e *entry) applyTo(m *call.Member, age time.Duration) (protocol.Result, bool) {
-	res := e.result.Aged(age)
-	known := res.Usage
-	res.Usage = make([]protocol.Usage, len(m.Policy.Limits))
-	for i := range m.Policy.Limits {
-		l, u := &m.Policy.Limits[i], &res.Usage[i]
-		if u.Capacity, u.InFlight = algo.Capacity(new(algo.Boosted(*l, res.Standing.Factor))), l.Algorithm == protocol.InFlight; u.InFlight {
-			continue
-		}
-		j := slices.IndexFunc(e.policy.Limits, func(old protocol.Limit) bool {
-			return algo.ShapeOf(&old) == algo.ShapeOf(l) && old.Count >= l.Count && old.Burst >= l.Burst
-		})
-		full := u.Capacity
-		if j >= 0 {
-			k := known[j]
-			full += k.Granted
-			k.Capacity = min(k.Capacity, full)
-			// A cheaper request may fit as soon as any quota returns.
-			if m.Cost < e.cost || k.Wait == protocol.Forever {
-				k.Wait = k.Reset
-			}
-			if k.Used+m.Cost > k.Capacity && k.Wait > 0 {
-				*u = k
-			}
-		}
-		// A calendar limit may have a grant that this entry knows nothing of.
-		if m.Cost > full && l.Algorithm != protocol.Calendar {
-			u.Wait = protocol.Forever
-		}
-	}
-	return res, res.Wait() > 0
 }

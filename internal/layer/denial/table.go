@@ -73,16 +73,7 @@ func (t *table) forget(sum keyhash.Sum) version {
 	return version{sum: sum, cleared: s.cleared.Add(1)}
 }
 
-// expire keeps the key's entry for an outage, but stops it from being repeated.
-func (t *table) expire(sum keyhash.Sum) {
-	if slot, e := t.set(sum).find(sum); e != nil {
-		stale := *e
-		stale.fresh = 0
-		slot.CompareAndSwap(e, &stale)
-	}
-}
-
-// update records an answer, which is nil if it leaves room.
+// update records an answer, which is nil unless its call was denied.
 func (t *table) update(before version, answer *entry) {
 	if answer == nil && before.entry == nil {
 		return

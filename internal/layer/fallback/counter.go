@@ -16,7 +16,7 @@ type counter struct {
 	tier    string
 	divided bool   // it counts this instance's share of the limits
 	id      uint32 // of the record, which a receipt has to match
-	record  []byte // in the stored format; it starts from the snapshots, and gets every local charge
+	record  []byte // in the stored format; it starts from the snapshot, and gets every local charge
 
 	windows []window
 	refunds []refund // that are pending
@@ -66,7 +66,8 @@ func (c *counter) load(r *algo.Record, clock algo.Clock) {
 	for i := range c.windows {
 		w := &c.windows[i]
 		used := r.Used(&w.limit)
-		if w.open.units = min(w.open.units, used); w.closed != nil {
+		w.open.units = min(w.open.units, used)
+		if w.closed != nil {
 			w.closed.units = min(w.closed.units, used-w.open.units)
 		}
 	}
@@ -97,15 +98,11 @@ func (c *counter) window(limit *protocol.Limit) *window {
 	return nil
 }
 
-// assume puts into r what the snapshots say of those of m's limits that are new to the counter.
-func (c *counter) assume(r *algo.Record, m *call.Member, shares []protocol.Limit, snapshots []snapshot, now int64) {
+// adopt puts into r what the store last showed under those of m's limits that are new to the counter.
+func (c *counter) adopt(r *algo.Record, m *call.Member, shares []protocol.Limit, known *recollection) {
 	for i := range m.Policy.Limits {
-		limit := &m.Policy.Limits[i]
-		if limit.Algorithm == protocol.InFlight || c.window(limit) != nil {
-			continue
-		}
-		if j := slices.IndexFunc(snapshots, func(s snapshot) bool { return s.shape == algo.ShapeOf(limit) }); j >= 0 {
-			snapshots[j].assume(r, now, m, limit, &shares[i])
+		if limit := &m.Policy.Limits[i]; limit.Algorithm != protocol.InFlight && c.window(limit) == nil {
+			r.Adopt(&known.Record, known.age, algo.Division{Whole: limit, Part: &shares[i], Instances: max(m.Outage.Instances, 1), Cost: m.Cost})
 		}
 	}
 }

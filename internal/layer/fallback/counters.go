@@ -48,25 +48,25 @@ type pendingPart struct {
 }
 
 // peek returns what a counter would say to m under the given limits. It needs the lock.
-func (cs *counters) peek(m *call.Member, limits []protocol.Limit, snapshots []snapshot) (res protocol.Result) {
+func (cs *counters) peek(m *call.Member, limits []protocol.Limit, known *recollection) (res protocol.Result) {
 	clock, r := cs.clock.forRecord(), &cs.scratch
 	c := cs.find(keyhash.Of(&m.Key), clock.Now)
 	if c == nil {
 		c = new(counter)
 	}
 	c.load(r, clock)
-	c.assume(r, m, limits, snapshots, clock.Now)
-	r.Apply(&protocol.Request{Op: protocol.Peek, Limits: limits, Cost: m.Cost}, &res)
+	c.adopt(r, m, limits, known)
+	r.Apply(&protocol.Request{Op: protocol.Peek, Detail: m.Detail(protocol.NoCopy), Limits: limits, Cost: m.Cost}, &res)
 	return res
 }
 
 // add charges cost to m's counter, whether or not there is room. It needs the lock.
-func (cs *counters) add(m *call.Member, limits []protocol.Limit, snapshots []snapshot, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
+func (cs *counters) add(m *call.Member, limits []protocol.Limit, known *recollection, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
 	sum, clock, r := keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
 	c := cs.findOrMake(sum, m.Key, clock.Now)
 	c.load(r, clock)
-	c.assume(r, m, limits, snapshots, clock.Now)
-	r.Apply(&protocol.Request{Op: protocol.Charge, Limits: limits, Cost: cost}, &res)
+	c.adopt(r, m, limits, known)
+	r.Apply(&protocol.Request{Op: protocol.Charge, Detail: m.Detail(protocol.NoCopy), Limits: limits, Cost: cost}, &res)
 	c.save(r, clock.Now)
 
 	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}

@@ -1,7 +1,7 @@
 // Package fallback decides the calls that the store cannot, by each member's outage mode.
 //
 // Under [call.Local] it counts in this process (counter.go), starting from a
-// snapshot of the store's last answer (snapshot.go). What it admits is pending
+// snapshot of the store's last answer (snapshots.go). What it admits is pending
 // until the store is back, and is then flushed to it (flush.go). While the
 // instances recover, a request has to fit both counts (recovery.go).
 package fallback
@@ -25,20 +25,12 @@ type Config struct {
 	Next    call.Layer
 	Now     func() time.Time
 	Health  func(*protocol.Key) call.Health
-	Denials Denials
 	Permits Permits
 
 	// OnTrouble hears of a call that failed because pending usage could not be flushed ahead of it.
 	OnTrouble func(ctx context.Context, m *call.Member, err error)
 	// OnRecovered is called when this instance stops keeping to its share of divided limits.
 	OnRecovered func()
-}
-
-// Denials are the refusals that the store gave while it worked.
-type Denials interface {
-	// Implied returns a refusal for m if an earlier one implies it. One that rests
-	// on a penalty counts only if it is younger than trustFor.
-	Implied(m *call.Member, trustFor time.Duration) (protocol.Result, bool)
 }
 
 // Permits are those that this instance holds under limits in flight.
@@ -157,14 +149,11 @@ func (l *Layer) amend(ctx context.Context, c *call.Call, m *call.Member) error {
 	if err := l.send(ctx, c); err != nil || m.Conflict || !c.FreesQuota() {
 		return err
 	}
-	sum, req := keyhash.Of(&m.Key), protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost, Duration: c.Duration, Factor: c.Factor}
+	req := protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Cost: m.Cost, Duration: c.Duration, Factor: c.Factor}
 	if c.Op == protocol.Regrant { // A local count may have only a share of the grant, so it gets the difference.
 		req.Op, req.Cost = protocol.Grant, m.Cost-c.Granted
 	}
-	l.counters.amend(sum, &req)
-	if c.Op == protocol.Unban || c.Op == protocol.Reset {
-		l.snapshots.amend(sum, c.Op)
-	}
+	l.counters.amend(keyhash.Of(&m.Key), &req)
 	return nil
 }
 
@@ -182,8 +171,10 @@ func mustTryAgain(op protocol.Op, m *call.Member, err error) bool {
 	return m.Outage.Kind != call.Allow || !errors.Is(err, fault.ErrBusy)
 }
 
-// Counts reports whether the key has a local counter.
-func (l *Layer) Counts(key *protocol.Key) bool { return l.counters.has(key) }
+// HasDoubts reports whether the key has a local counter, or was last seen to have no room.
+func (l *Layer) HasDoubts(key *protocol.Key) bool {
+	return l.counters.has(key) || l.snapshots.find(key).refusedUntil > l.snapshots.clock.now()
+}
 
 // HasPending reports whether any key may have pending usage that is worth waiting for a node.
 func (l *Layer) HasPending() bool { return l.counters.pendingRecently() }

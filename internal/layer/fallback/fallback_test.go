@@ -28,16 +28,13 @@ func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.health.Store(new(call.Health))
 	r.Layer = New(Config{
-		Next: r.next, Now: time.Now, Denials: r, Permits: r, OnRecovered: func() {},
+		Next: r.next, Now: time.Now, Permits: r, OnRecovered: func() {},
 		OnTrouble: func(context.Context, *call.Member, error) {},
 		Health:    func(*protocol.Key) call.Health { return *r.health.Load() },
 	})
 	return r
 }
 
-func (*rig) Implied(*call.Member, time.Duration) (protocol.Result, bool) {
-	return protocol.Result{}, false
-}
 func (r *rig) Held(*protocol.Key) (held, inStore int64) { return r.held.Load(), 0 }
 func (r *rig) Hold(context.Context, *call.Member)       { r.held.Add(1) }
 
@@ -196,7 +193,7 @@ func TestARecoveryKeepsToTheShare(t *testing.T) {
 func answered(now time.Time, used, refund int64) *call.Call {
 	m := calltest.Member("alice", 0, perMinute)
 	m.Replaces = &call.Member{Result: call.Result{Receipt: protocol.Receipt{Cost: refund}}}
-	m.SetAnswer(protocol.Charge, &protocol.Result{Now: now, Usage: []protocol.Usage{{Capacity: 10, Used: used}}})
+	m.SetAnswer(protocol.Charge, &protocol.Result{Now: now, Copy: &protocol.Copy{Wall: now.UnixMilli(), Life: 1000}, Usage: []protocol.Usage{{Capacity: 10, Used: used}}})
 	return &call.Call{Op: protocol.Charge, Members: []*call.Member{m}}
 }
 
@@ -215,6 +212,48 @@ func TestAnswersThatCrossLeaveTheLaterSnapshot(t *testing.T) {
 		{-time.Hour, 7, 0, 7}, // The store's clock has stepped back.
 	} {
 		r.snapshots.record(answered(now.Add(step.at), step.used, step.refund))
-		assert.Equal(t, step.is, r.recall(alice(1))[0].used)
+		assert.Equal(t, step.is, r.recall(alice(1)).used)
 	}
+}
+
+func TestWhatARefusalImplies(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		member := func(caller string, count int64) *call.Member {
+			m := calltest.Member(caller, 1, protocol.Limit{Count: count, Window: 3 * time.Hour})
+			m.Outage.Kind = call.Allow
+			return m
+		}
+		refused := func(m *call.Member) bool { return calltest.Do(r, protocol.Take, m).Refused() }
+		require.False(t, refused(member("alice", 1)))
+		require.NoError(t, r.Do(t.Context(), &call.Call{Op: protocol.Ban, Members: []*call.Member{calltest.Member("bob", 0)}, Duration: 5 * time.Hour}))
+		r.fail(calltest.ErrDown)
+		assert.True(t, refused(member("bob", 1)))
+
+		time.Sleep(penaltyTrust + time.Minute)
+		assert.Equal(t, [3]bool{true, false, false}, [3]bool{refused(member("alice", 1)), refused(member("alice", 2)), refused(member("bob", 1))})
+		time.Sleep(2 * time.Hour)
+		assert.False(t, refused(member("alice", 1)))
+	})
+}
+
+func TestAResetFollowsPendingUsage(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		r.fail(calltest.ErrDown)
+		r.take(40)
+		r.next.Fail(nil)
+		r.health.Store(new(call.Health))
+		r.next.Before(func(req *protocol.Request) error {
+			if req.Op == protocol.Charge { // The flush is on its way when the reset comes.
+				time.Sleep(time.Second)
+			}
+			return nil
+		})
+		go r.Flush(t.Context())
+		synctest.Wait()
+		calltest.Do(r, protocol.Reset, calltest.Member("alice", 0))
+		time.Sleep(time.Minute / 2)
+		assert.Equal(t, []int64{0, 0}, r.next.Used(alice(1)))
+	})
 }

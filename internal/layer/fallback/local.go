@@ -3,18 +3,12 @@ package fallback
 import (
 	"context"
 	"slices"
-	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
-	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
-
-// penaltyTrust is how long before an outage the store must have confirmed a
-// penalty. An older one may have been lifted on another instance.
-const penaltyTrust = time.Hour
 
 // decideLocally decides c, which has failed with cause. It looks at every member before it counts any.
 func (l *Layer) decideLocally(ctx context.Context, c *call.Call, cause error) error {
@@ -46,13 +40,12 @@ func (l *Layer) decideLocally(ctx context.Context, c *call.Call, cause error) er
 
 // look sets the result that m's outage mode gives it, and counts nothing.
 func (l *Layer) look(op protocol.Op, m *call.Member, cause error) {
-	if op != protocol.Charge {
-		if res, refused := l.Denials.Implied(m, l.trustFor(m)); refused {
-			setResult(m, protocol.Peek, &res, &call.Failure{Err: cause})
-			return
-		}
+	known := l.recall(m)
+	if res, refused := known.refusal(m); refused && op != protocol.Charge {
+		setResult(m, protocol.Peek, &res, &call.Failure{Err: cause})
+		return
 	}
-	switch tooCostly := op != protocol.Charge && l.isTooCostly(m); {
+	switch tooCostly := op != protocol.Charge && isTooCostly(m, known); {
 	case m.Outage.Kind == call.Refuse && !tooCostly:
 		m.Fail(call.Unavailable, cause)
 		m.Degraded = true
@@ -113,7 +106,7 @@ func (l *Layer) applyUncounted(op protocol.Op, m *call.Member, cause error) {
 		m.Result = call.Result{Latency: m.Latency, Degraded: true, Failure: failure}
 		return
 	}
-	req := protocol.Request{Op: op, Key: m.Key, Limits: m.Outage.Limits, Cost: 1}
+	req := protocol.Request{Op: op, Detail: m.Detail(protocol.NoCopy), Key: m.Key, Limits: m.Outage.Limits, Cost: 1}
 	if m.Outage.Address != "" {
 		req.Key.Kind, req.Key.ID = "address", m.Outage.Address
 	}
@@ -132,30 +125,28 @@ func (l *Layer) showPermits(m *call.Member, usage []protocol.Usage) {
 	if i < 0 {
 		return
 	}
-	limit := algo.Boosted(*m.Policy.InFlight(), l.snapshots.factor(keyhash.Of(&m.Key)))
+	known, limit := l.recall(m), m.Policy.InFlight()
 	held, inStore := l.Permits.Held(&m.Key)
-	elsewhere := max(l.snapshots.permits(keyhash.Of(&m.Key), limit.Window)-inStore, 0)
-	ours := ceilDiv(limit.Count, max(m.Outage.Instances, 1))
-	usage[i] = algo.PermitUsage(ours, held+max(ours+elsewhere-limit.Count, 0), m.Permit != nil)
+	var elsewhere int64
+	if l.snapshots.clock.now()-known.permitsAt < limit.Window.Milliseconds() { // After a lease, they may all have ended.
+		elsewhere = max(known.permits-inStore, 0)
+	}
+	all := known.Capacity(limit)
+	ours := ceilDiv(all, max(m.Outage.Instances, 1))
+	usage[i] = algo.PermitUsage(ours, held+max(ours+elsewhere-all, 0), m.Permit != nil)
 }
 
-func (l *Layer) recall(m *call.Member) []snapshot {
-	return l.snapshots.recall(keyhash.Of(&m.Key), l.trustFor(m))
-}
-
-// trustFor returns the age up to which a penalty of m's key is still applied.
-func (l *Layer) trustFor(m *call.Member) time.Duration {
-	return l.Health(&m.Key).DownFor + penaltyTrust
+func (l *Layer) recall(m *call.Member) *recollection {
+	return l.snapshots.recall(&m.Key, l.Health(&m.Key).DownFor)
 }
 
 // isTooCostly reports whether m would be refused even if nothing were used.
-func (l *Layer) isTooCostly(m *call.Member) bool {
-	factor := l.snapshots.factor(keyhash.Of(&m.Key))
+func isTooCostly(m *call.Member, known *recollection) bool {
 	return slices.ContainsFunc(m.Policy.Limits, func(l protocol.Limit) bool {
-		if l = algo.Boosted(l, factor); l.Algorithm == protocol.InFlight {
+		if l.Algorithm == protocol.InFlight {
 			return l.Count == 0 && m.Permit != nil && m.Outage.Kind != call.Refuse
 		}
-		return m.Cost > algo.Capacity(&l) && l.Algorithm != protocol.Calendar // which may have a grant
+		return m.Cost > known.Capacity(&l) && l.Algorithm != protocol.Calendar // which may have a grant
 	})
 }
 
@@ -168,7 +159,8 @@ func share(m *call.Member) []protocol.Limit {
 	for i := range limits {
 		l := &limits[i]
 		cost := min(m.Cost, algo.Capacity(l))
-		if l.Count = ceilDiv(l.Count, m.Outage.Instances); l.Algorithm == protocol.Bucket {
+		l.Count = ceilDiv(l.Count, m.Outage.Instances)
+		if l.Algorithm == protocol.Bucket {
 			l.Burst = max(ceilDiv(l.Burst, m.Outage.Instances), cost)
 		} else if l.Algorithm != protocol.InFlight {
 			l.Count = max(l.Count, cost)

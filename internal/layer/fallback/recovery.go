@@ -73,6 +73,7 @@ func (l *Layer) endWaitWithRecovery(m *call.Member) {
 	for i := range m.Usage {
 		if u := &m.Usage[i]; m.Outage.Divides() && left > 0 && u.Wait != protocol.Forever {
 			u.Reset, u.Wait = min(u.Reset, left), min(u.Wait, left)
+			m.Copy = nil // A queue must not foresee a longer wait from the share.
 		}
 	}
 }

@@ -1,6 +1,7 @@
 package fallback
 
 import (
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -11,8 +12,63 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// snapshots is a table of fixed size, with a snapshot for each limit of each
-// recent key. All of a key's are in one set, and a full set drops the one that matters least.
+// A snapshot is one key's record, as the store last showed it. Its times are in milliseconds on our clock.
+type snapshot struct {
+	record   *protocol.Copy // nil in an empty slot
+	received int64
+
+	used         int64   // under all the limits that were asked about
+	fullness     float64 // of the fullest of them
+	refusedUntil int64   // by them, or by a ban or a pause
+	barred       bool    // by a ban or a pause
+
+	permits, permitsAt int64 // as last counted
+}
+
+// after returns the snapshot that follows s, once the store has answered m. What m has not asked about stays as it was.
+func (s snapshot) after(c *call.Call, m *call.Member, now int64) snapshot {
+	s.record, s.received, s.barred = m.Copy, now, m.Barred() > 0
+	if c.Decides() || c.IsOperators() {
+		s.used, s.refusedUntil = 0, now+algo.Millis(m.RateWait())
+	}
+	for i, u := range m.Usage {
+		if u.InFlight {
+			s.permits, s.permitsAt = u.Used, now
+		}
+		if i == 0 && c.Decides() {
+			s.fullness = 0
+		}
+		s.used, s.fullness = s.used+u.Used, max(s.fullness, float64(u.Used)/float64(max(u.Capacity, 1)))
+	}
+	return s
+}
+
+// maxCrossing is how far apart two answers can be and still arrive in the wrong
+// order. Beyond it, the store's clock has stepped back.
+const maxCrossing = 10_000
+
+// supersedes reports whether s is the later of two answers. Within one
+// millisecond, usage falls or a ban ends only if the call has freed some.
+func (s *snapshot) supersedes(old *snapshot, mayHaveFreed bool) bool {
+	if s.record.Wall == old.record.Wall {
+		return mayHaveFreed || s.used >= old.used && (s.barred || !old.barred)
+	}
+	return s.record.Wall > old.record.Wall || old.record.Wall-s.record.Wall > maxCrossing
+}
+
+// worth is how much of a quota would be handed out again if the snapshot were lost. A refusal is worth more, the longer it lasts.
+func (s *snapshot) worth(now int64) float64 {
+	if s.record == nil {
+		return 0
+	}
+	if left := float64(s.refusedUntil - now); left > 0 {
+		return 1 + left
+	}
+	life := max(s.record.Life, min(s.permits, 1)*time.Minute.Milliseconds(), 1)
+	return max(1-float64(now-s.received)/float64(life), 0) * min(s.fullness, 1)
+}
+
+// snapshots is a table of fixed size. A key belongs to one set, and a full set drops the snapshot that is worth least.
 type snapshots struct {
 	clock clock
 	sets  [4096]atomic.Pointer[snapshotSet] // each is made on first use
@@ -39,111 +95,76 @@ func (t *snapshots) record(c *call.Call) {
 		if set.Load() == nil {
 			set.CompareAndSwap(nil, new(snapshotSet))
 		}
-		set.Load().record(sum[1], c.Op, m, now)
+		set.Load().record(sum[1], c, m, now)
 	}
 }
 
-func (s *snapshotSet) record(key uint64, op protocol.Op, m *call.Member, now int64) {
+func (s *snapshotSet) record(key uint64, c *call.Call, m *call.Member, now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	cost, refund := m.Amounts(op)
-	for i := range min(len(m.Policy.Limits), len(m.Usage)) {
-		answer := newSnapshot(m, i, cost, now)
-		slot, found := s.find(key, answer.shape)
-		switch {
-		case found && !answer.supersedes(&s.snapshots[slot], refund > 0 || op == protocol.Release):
-			continue
-		case !found && answer.isEmpty():
-			continue
-		case !found:
-			slot = s.victim(key, now)
+	if slot := slices.Index(s.keys[:], key); slot >= 0 {
+		_, refund := m.Amounts(c.Op)
+		if answer := s.snapshots[slot].after(c, m, now); answer.supersedes(&s.snapshots[slot], refund > 0 || !c.Decides()) {
+			s.snapshots[slot] = answer
 		}
+	} else if answer := (snapshot{}).after(c, m, now); answer.record.Life > 0 || answer.permits > 0 {
+		slot := s.victim(now)
 		s.keys[slot], s.snapshots[slot] = key, answer
 	}
 }
 
-func (s *snapshotSet) find(key uint64, shape algo.Shape) (slot int, found bool) {
-	for slot := range s.keys {
-		if s.keys[slot] == key && s.snapshots[slot].shape == shape {
-			return slot, true
-		}
-	}
-	return 0, false
-}
-
-// victim spares the key's own snapshots, or its limits could keep evicting each other.
-func (s *snapshotSet) victim(key uint64, now int64) (victim int) {
-	least := -1.0
-	for slot := range s.keys {
-		if s.keys[slot] == key {
-			continue
-		}
-		if worth := s.snapshots[slot].worth(now); least < 0 || worth < least {
+func (s *snapshotSet) victim(now int64) (victim int) {
+	least := s.snapshots[0].worth(now)
+	for slot := 1; slot < len(s.snapshots) && least > 0; slot++ {
+		if worth := s.snapshots[slot].worth(now); worth < least {
 			victim, least = slot, worth
-		}
-		if least == 0 {
-			break
 		}
 	}
 	return victim
 }
 
-// each calls f on the key's snapshots, under their lock.
-func (t *snapshots) each(sum keyhash.Sum, f func(*snapshot)) {
+// find returns the key's snapshot, or an empty one.
+func (t *snapshots) find(key *protocol.Key) snapshot {
+	sum := keyhash.Of(key)
 	set := t.set(sum).Load()
 	if set == nil {
-		return
+		return snapshot{}
 	}
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	for slot := range set.keys {
-		if set.keys[slot] == sum[1] {
-			f(&set.snapshots[slot])
-		}
+	if slot := slices.Index(set.keys[:], sum[1]); slot >= 0 {
+		return set.snapshots[slot]
 	}
+	return snapshot{}
 }
 
-// recall returns the key's snapshots, without any demotion that is older than trustFor.
-func (t *snapshots) recall(sum keyhash.Sum, trustFor time.Duration) (found []snapshot) {
-	trusted := t.clock.now() - trustFor.Milliseconds()
-	t.each(sum, func(s *snapshot) {
-		if found = append(found, *s); s.received < trusted {
-			found[len(found)-1].demotion = 0
-		}
-	})
-	return found
+// penaltyTrust is how long before an outage the store must have confirmed a
+// penalty. An older one may have been lifted on another instance.
+const penaltyTrust = time.Hour
+
+// A recollection is a snapshot, and its record as that would be now if nothing else had changed it.
+type recollection struct {
+	snapshot
+	algo.Record
+	age int64
 }
 
-// permits returns how many permits the store last counted on a record, unless that was over a lease ago.
-func (t *snapshots) permits(sum keyhash.Sum, lease time.Duration) (permits int64) {
-	latest := t.clock.now() - lease.Milliseconds()
-	t.each(sum, func(s *snapshot) {
-		if s.shape.Algorithm == protocol.InFlight && s.received > latest {
-			permits, latest = s.used, s.received
-		}
-	})
-	return permits
+// recall returns what is known of a key whose node has been down for so long.
+func (t *snapshots) recall(key *protocol.Key, downFor time.Duration) *recollection {
+	r := &recollection{snapshot: t.find(key)}
+	r.age = max(t.clock.now()-r.received, 0)
+	r.Recall(r.record, r.age)
+	if r.age > (downFor + penaltyTrust).Milliseconds() {
+		r.Pardon()
+	}
+	return r
 }
 
-// factor returns that of the key's boost, or zero.
-func (t *snapshots) factor(sum keyhash.Sum) (factor float64) {
-	now, latest := t.clock.now(), int64(0)
-	t.each(sum, func(s *snapshot) {
-		if s.received < latest {
-			return
-		}
-		if latest, factor = s.received, 0; s.received+s.boost > now {
-			factor = s.factor
-		}
-	})
-	return factor
-}
-
-// amend follows an Unban or a Reset.
-func (t *snapshots) amend(sum keyhash.Sum, op protocol.Op) {
-	t.each(sum, func(s *snapshot) {
-		if s.demotion = 0; op == protocol.Reset && s.shape.Algorithm != protocol.InFlight {
-			s.used, s.granted = 0, 0
-		}
-	})
+// refusal returns the store's answer to m, if that is certain to be a refusal. A coarse record may show usage that has expired.
+func (r *recollection) refusal(m *call.Member) (res protocol.Result, refused bool) {
+	if r.record == nil || r.record.Coarse {
+		return res, false
+	}
+	r.Apply(&protocol.Request{Op: protocol.Peek, Detail: m.Detail(protocol.NoCopy), Limits: m.Policy.Limits, Cost: m.Cost}, &res)
+	return res, !res.Allowed
 }

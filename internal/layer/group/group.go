@@ -109,7 +109,8 @@ func (g group) takeApart(ctx context.Context) {
 		}
 	}
 	order[0], order[tightest] = order[tightest], order[0]
-	if g.each(ctx, protocol.Take, order[0]); !g.refused() {
+	g.each(ctx, protocol.Take, order[0])
+	if !g.refused() {
 		g.each(ctx, protocol.Take, order[1:]...)
 	}
 	if g.refused() {
@@ -134,7 +135,8 @@ func (g group) strike(ctx context.Context, roundTrip time.Duration) {
 			return
 		}
 		refusal := m.Result
-		if g.each(ctx, protocol.Take, m); !m.Refused() { // Quota came back in between, too late for the other keys.
+		g.each(ctx, protocol.Take, m)
+		if !m.Refused() { // Quota came back in between, too late for the other keys.
 			g.refund(ctx, []*call.Member{m})
 			m.Result = refusal
 		}

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -165,7 +166,8 @@ func (l *Layer) claimIfOvertaken(ctx context.Context, w *waiter, a *answer) {
 	for i := range a.members {
 		m := &a.members[i]
 		// A key that would have room long before the others is left free meanwhile.
-		if holdsItUp := m.Refused() && (m.LacksPermit() || !lacksPermit && m.RateWait() > longest-claimRenewal); !holdsItUp {
+		holdsItUp := m.Refused() && (m.LacksPermit() || !lacksPermit && m.RateWait() > longest-claimRenewal)
+		if !holdsItUp || !algo.AllowsClaims(m.Policy.Limits) {
 			continue
 		}
 		if w.arrival == 0 {

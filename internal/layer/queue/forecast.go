@@ -65,26 +65,26 @@ func (a *answer) lacksRoomUntil(member int, ahead, cost int64, until time.Time) 
 
 // leastWait is roomAt for one limit, counted from when m was decided.
 func leastWait(m *call.Member, limit int, ahead, cost int64) time.Duration {
-	l, u := new(algo.Boosted(m.Limits()[limit], m.Standing().Factor)), m.Usage[limit]
-	beyond := ahead + cost - max(u.Capacity-u.Used, 0) - 1 // units after the first that has no room
-	full := algo.Capacity(l) + u.Granted
+	l, u := &m.Limits()[limit], m.Usage[limit]
+	full := algo.Capacity(m.Boosted(*l)) + u.Granted
 	switch {
-	case u.InFlight || beyond < 0:
+	case u.InFlight || u.Used+ahead+cost <= u.Capacity:
 		return 0
 	case cost > full && !m.Degraded: // whose limits are only this instance's share
 		u.Wait = protocol.Forever
 		return m.WaitFor(&u)
-	}
-
-	windows := float64(beyond / max(full, 1))
-	if l.Algorithm == protocol.Bucket {
-		windows = float64(beyond) / float64(max(l.Count, 1))
-	}
-	wait := u.Reset + time.Duration(min(windows*float64(l.Window), float64(protocol.MaxDuration))).Truncate(time.Millisecond)
-	if u.Wait == protocol.Forever || ahead+cost < m.Cost { // Then the store's figure is for more than this.
+	case u.Wait == protocol.Forever || ahead+cost < m.Cost: // Then the store's figure is for more than this.
 		u.Wait = 0
 	}
-	u.Wait = max(u.Wait, wait)
+	if m.Copy != nil {
+		if m.Standing().Demotion == 0 { // A demotion may end first, and a reserve does not.
+			full = u.Capacity
+		}
+		var r algo.Record
+		r.Recall(m.Copy, m.Now().UnixMilli()-m.Copy.Wall)
+		u.Wait = max(u.Wait, algo.Duration(r.LeastWait(l, full, ahead+cost)))
+	}
+	u.Wait = max(u.Wait, u.Reset)
 	return m.WaitFor(&u)
 }
 
@@ -140,7 +140,8 @@ func (a *answer) refuse(w *waiter, ahead *costs) {
 				}
 			}
 			res.Allowed = res.Wait() == 0
-			if m.SetAnswer(protocol.Take, &res); m.Reserve > 0 && (m.Reason == call.OverLimit || m.Reason == call.InFlight) {
+			m.SetAnswer(protocol.Take, &res)
+			if m.Reserve > 0 && (m.Reason == call.OverLimit || m.Reason == call.InFlight) {
 				m.Reason = call.Reserved
 			}
 		}

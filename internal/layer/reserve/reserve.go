@@ -55,9 +55,10 @@ func lowered(m *call.Member) *call.Policy {
 // restore gives m its own policy back, and a refusal its reason.
 func restore(m *call.Member, own *call.Policy) {
 	tooCostly := slices.ContainsFunc(own.Limits, func(l protocol.Limit) bool {
-		return l.Algorithm != protocol.InFlight && m.Cost > algo.Capacity(new(algo.Boosted(l, m.Standing().Factor)))
+		return l.Algorithm != protocol.InFlight && m.Cost > algo.Capacity(m.Boosted(l))
 	})
-	if m.Policy = own; m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly && !tooCostly {
+	m.Policy = own
+	if m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly && !tooCostly {
 		m.Reason = call.Reserved
 	}
 }

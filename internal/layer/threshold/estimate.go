@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -12,8 +13,17 @@ import (
 // An estimate is charged to one more limit than its policy has, in the same step, and
 // refunded from that one when it is settled. So any instance can read how much of a
 // key's usage is not settled yet. The limit slides, which takes care of estimates that
-// nobody settles. Its odd length keeps it apart from the policy's own, and is part of the stored format.
-var estimates = protocol.Limit{Count: protocol.MaxCount, Window: 5*time.Minute - 7*time.Millisecond}
+// nobody settles. Its length is part of the stored format.
+const estimateLife = 5*time.Minute - 7*time.Millisecond
+
+// estimatesBeside returns the limit that counts the estimates of a policy. It is never one of the policy's own.
+func estimatesBeside(p *call.Policy) protocol.Limit {
+	estimates := protocol.Limit{Count: protocol.MaxCount, Window: estimateLife}
+	for slices.ContainsFunc(p.Limits, func(l protocol.Limit) bool { return algo.ShapeOf(&l) == algo.ShapeOf(&estimates) }) {
+		estimates.Window -= time.Millisecond
+	}
+	return estimates
+}
 
 // smallestEstimate is the part of a limit below which a charge counts as settled at
 // once. That bounds the extra calls for a key, at this many in a period.
@@ -31,7 +41,7 @@ func isWorthCounting(m *call.Member) bool {
 // withEstimates gives m the further limit. The function that it returns takes that off again, and returns its usage.
 func withEstimates(m *call.Member) (restore func() (estimated int64)) {
 	own, extended := m.Policy, *m.Policy
-	extended.Limits = append(slices.Clip(own.Limits), estimates)
+	extended.Limits = append(slices.Clip(own.Limits), estimatesBeside(own))
 	m.Policy = &extended
 	return func() (estimated int64) {
 		m.Policy = own
@@ -59,7 +69,7 @@ func (l *Layer) countEstimates(ctx context.Context, c *call.Call) error {
 func (l *Layer) closeEstimate(ctx context.Context, last *call.LastFailure, charge *call.Member) {
 	if charge.Units() > 0 {
 		m := charge.Settlement(0)
-		m.Policy = &call.Policy{Tier: m.Policy.Tier, Limits: []protocol.Limit{estimates}}
+		m.Policy = &call.Policy{Tier: m.Policy.Tier, Limits: []protocol.Limit{estimatesBeside(m.Policy)}}
 		_ = call.Do(ctx, l.Next, protocol.Charge, last, m)
 	}
 }

@@ -20,13 +20,11 @@ import (
 // plan from raising it again while usage stays above the threshold. It is reset by a
 // grant that brings usage under, and ignored by an instance that has seen usage cross.
 
-const markerSuffix = "~notify"
-
 func newTicket() int64 { return protocol.MaxCount - rand.Int64N(protocol.MaxCount/2) }
 
 // mark applies op to the marker for one size of the quota, or with zero for any. It returns the marker's usage.
 func (l *Layer) mark(ctx context.Context, last *call.LastFailure, op protocol.Op, key protocol.Key, lv level, size, cost int64) (int64, error) {
-	key.Rule += markerSuffix
+	key.Role = protocol.Marker
 	key.ID = fmt.Sprintf("%d %d %d %d %s", lv.window, lv.end, lv.share, size, key.ID)
 	outlastsPeriod := time.Duration(lv.window)*time.Millisecond + 2*protocol.Day
 	m := &call.Member{Key: key, Cost: cost, Policy: &call.Policy{Limits: []protocol.Limit{{Algorithm: protocol.Fixed, Count: protocol.MaxCount, Window: outlastsPeriod}}}}

@@ -9,7 +9,6 @@ package threshold
 
 import (
 	"context"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
@@ -68,7 +67,7 @@ func (l *Layer) follow(ctx context.Context, c *call.Call) error {
 
 // notifies leaves out the records of shadows and trials.
 func notifies(m *call.Member) bool {
-	return m.Policy.Notifies() && !strings.Contains(m.Key.Rule, "~")
+	return m.Policy.Notifies() && m.Key.Role == protocol.Enforced
 }
 
 // A level is one threshold of one limit, in one period and for one size of the quota.

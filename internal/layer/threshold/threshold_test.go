@@ -56,9 +56,9 @@ func TestOnlyALargeEstimateIsCounted(t *testing.T) {
 	m := calltest.Do(r, protocol.Take, member(100, true))
 	assert.True(t, m.Provisional)
 	assert.Len(t, m.Usage, 1, "the layers above do not see the further limit")
-	assert.Equal(t, []int64{100}, r.next.Used(calltest.Member("alice", 1, estimates)))
+	assert.Equal(t, []int64{100}, r.next.Used(calltest.Member("alice", 1, estimatesBeside(m.Policy))))
 	calltest.Do(r, protocol.Charge, m.Settlement(70))
-	assert.Equal(t, []int64{169, 0}, r.next.Used(calltest.Member("alice", 1, m.Policy.Limits[0], estimates)))
+	assert.Equal(t, []int64{169, 0}, r.next.Used(calltest.Member("alice", 1, m.Policy.Limits[0], estimatesBeside(m.Policy))))
 }
 
 func TestRetriesEnd(t *testing.T) {

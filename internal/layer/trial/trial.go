@@ -4,15 +4,11 @@ package trial
 
 import (
 	"context"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
-
-// suffix ends the name of the records that count a [call.Policy.Trial].
-const suffix = "~trial"
 
 // A Layer follows each call with one for its trial.
 type Layer struct{ Next call.Layer }
@@ -43,13 +39,13 @@ func follow(c *call.Call, m *call.Member, err error) *call.Member {
 		return m.Replaces.Trial.Settlement(m.Cost)
 	case c.Op != protocol.Take && c.Op != protocol.Charge, c.Refused():
 		return nil
-	case strings.Contains(m.Key.Rule, "~"): // A shadow rule has no trial.
+	case m.Key.Role != protocol.Enforced: // A shadow rule has no trial.
 		return nil
 	}
 	trial := &call.Member{
 		Key: m.Key, Policy: m.Policy.Trial, Cost: m.Cost, Outage: m.Outage,
 		LookupFailed: m.LookupFailed, NeedsPermit: m.NeedsPermit, Reserve: m.Reserve,
 	}
-	trial.Key.Rule += suffix
+	trial.Key.Role = protocol.Trial
 	return trial
 }

@@ -19,7 +19,7 @@ func member(cost int64) *call.Member {
 func TestATrialCountsWhatIsAdmittedAndRefusesNothing(t *testing.T) {
 	next := calltest.New()
 	l := &Layer{next}
-	assert.Equal(t, "api~trial", calltest.Do(l, protocol.Take, member(4)).Trial.Key.Rule)
+	assert.Equal(t, protocol.Trial, calltest.Do(l, protocol.Take, member(4)).Trial.Key.Role)
 
 	m := calltest.Do(l, protocol.Take, member(4))
 	assert.Equal(t, [2]bool{false, true}, [2]bool{m.Refused(), m.Trial.Refused()})
