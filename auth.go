@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit/internal/auth"
@@ -43,7 +44,8 @@ func (l *Limiter) newFailedAuth() *Rule {
 	// Whatever the limiter's outage mode, guessing stays limited.
 	rule := l.newRule(failedAuthName).OnOutage(OutageLocal(1))
 	memory := l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxLocalAuthCount)))
-	rule.throttle = auth.New(l.stack, memory, l.config.MaxVerifications)
+	l.failures = failures{auth.New(l.stack, memory, l.config.MaxVerifications)}
+	rule.counter = l.failures
 	if err := rule.define(ByIP(), policy); err != nil {
 		panic(err.Error())
 	}
@@ -54,9 +56,36 @@ func (l *Limiter) newFailedAuth() *Rule {
 	return rule
 }
 
-// enterThrottle returns a pass for the credential, or a refusal. It returns neither if the
-// address may fail without limit. The rule is a variant of FailedAuth.
-func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, *call.Member) {
+// mustCountRequests is for what the rule of FailedAuth cannot do.
+func (r *Rule) mustCountRequests(otherwise string) {
+	must(r.name != failedAuthName, "the FailedAuth rule %s", otherwise)
+}
+
+// failures is the auth throttle, as the [counter] of its rule. Its methods take the variant of that rule which applies.
+type failures struct{ *auth.Throttle }
+
+var errNotARate = errors.New("FailedAuth has to be a rate; for checks at once, set MaxVerifications")
+
+// accept refuses a limit in flight, which would limit nothing.
+func (failures) accept(c chooser) (chooser, error) {
+	inFlight := func(p *policy) bool { return p != nil && p.InFlight() != nil }
+	if slices.ContainsFunc(c.named, inFlight) {
+		return c, errNotARate
+	}
+	if lookUp := c.lookUp; lookUp != nil {
+		c.lookUp = func(ctx context.Context, key Key) (*policy, error) {
+			p, err := lookUp(ctx, key)
+			if inFlight(p) {
+				return nil, errNotARate
+			}
+			return p, err
+		}
+	}
+	return c, nil
+}
+
+// enter returns a pass for the credential, or a refusal. It returns neither if the address may fail without limit.
+func (f failures) enter(r *Rule, c caller, credential auth.Credential) (*auth.Pass, *call.Member) {
 	address := r.limiter.addresses.Find(c.request)
 	addressKey := r.limiter.keyOfAddress(address)
 	key, policy := r.storeKey(addressKey, ""), r.choose(c.entry, addressKey).policy
@@ -66,7 +95,7 @@ func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, 
 	if len(policy.Penalties) > 0 {
 		r.warn("the penalties of the FailedAuth rule have no effect, since a failed credential earns no strike", nil)
 	}
-	attempt := auth.Attempt{Credential: credential, Shadow: r.shadow, LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(r.throttle)}
+	attempt := auth.Attempt{Credential: credential, Shadow: r.shadow, LastFailure: c.entry.LastFailure(), Held: c.entry.HeldPass(f.Throttle)}
 	r.describe(&attempt.Failure, &key, choice{policy: policy}, r.costFor(c.request))
 	attempt.Failure.Outage = r.outageFor(c)
 	if client := clientip.Claimed(c.request, address); client.IsValid() {
@@ -74,42 +103,43 @@ func (r *Rule) enterThrottle(c caller, credential auth.Credential) (*auth.Pass, 
 		attempt.Forwarded = &auth.Forwarded{Key: r.storeKey(forwarded, ""), Private: address.IsInternal()}
 	}
 
-	pass, barred := r.throttle.Enter(c.entry, attempt)
+	pass, barred := f.Enter(c.entry, attempt)
 	r.report(c.entry, barred, nil, nil)
 	return pass, barred
 }
 
-// countFailure counts a wrong credential.
-func (r *Rule) countFailure(ctx context.Context, pass *auth.Pass) {
+// count counts a wrong credential.
+func (failures) count(ctx context.Context, r *Rule, pass *auth.Pass) {
 	r.report(context.WithoutCancel(ctx), pass.Fail(ctx), nil, nil)
 }
 
-// checkAuth is [Group.check] for the auth throttle in front of the application's own authentication.
-func (r *Rule) checkAuth(c caller, h http.Header) *refusal {
-	if c.entry.HeldPass(r.throttle) != nil {
+// check is for the throttle in front of the application's own authentication.
+func (f failures) check(g *Group, v *Visit, _ ruleSet, h http.Header, _ *http.ServeMux) *refusal {
+	r, c := g.rules[0], v.caller(g.rules[0])
+	if c.entry.HeldPass(f.Throttle) != nil {
 		return nil // it is mounted further out as well
 	}
 	if r.perRoute || r.route != "" {
 		r.warn("PerRoute and Route have no effect on the FailedAuth rule, which counts by address alone", nil)
 	}
 	header := c.request.Header
-	pass, barred := r.enterThrottle(c, auth.Credential{User: header.Get("Authorization"), Secret: header.Get("Cookie")})
+	pass, barred := f.enter(r, c, auth.Credential{User: header.Get("Authorization"), Secret: header.Get("Cookie")})
 	if barred != nil && !r.shadow {
-		return refuse(c, h, r, barred)
+		return refuse(c, h, barred)
 	}
 	c.entry.Hold(pass)
 	return nil
 }
 
-// finishAuth learns from the response's status how the application's own authentication went.
-func (r *Rule) finishAuth(e *scope.Entry, status int) {
+// finish learns from the response's status how the application's own authentication went.
+func (f failures) finish(r *Rule, e *scope.Entry, status int) {
 	defer e.Pass().Release()
 	failed := status == http.StatusUnauthorized
 	if r.countIf != nil {
 		failed = r.countIf(status)
 	}
 	if failed {
-		r.countFailure(e, e.Pass())
+		f.count(e, r, e.Pass())
 	} else if status < http.StatusBadRequest {
 		e.Pass().Succeed()
 	}
@@ -129,12 +159,8 @@ func verifying(read func(*http.Request) (user, secret string, present bool), ver
 			return identity{}
 		}
 		credential := auth.Credential{Verifier: id, User: user, Secret: secret}
-		var barred *call.Member
-		answer := c.entry.Verify(credential, func() (answer scope.Verified, ran bool) {
-			answer, barred = verify.throttled(c, credential)
-			return answer, barred == nil
-		})
-		return identity{key: AccountKey(answer.Account), unsure: answer.Failed, barred: barred}
+		answer := c.entry.Verify(credential, func() scope.Verified { return verify.throttled(c, credential) })
+		return identity{key: AccountKey(answer.Account), unsure: answer.Failed, barred: answer.Barred}
 	}}
 }
 
@@ -161,7 +187,7 @@ func (o *openCheck) open(c caller, credential auth.Credential) (barred *call.Mem
 	o.close(c)
 	if throttle := c.rule.limiter.FailedAuth(); !throttle.skips(c.request) {
 		o.user, o.secret = credential.User, credential.Secret
-		o.pass, barred = throttle.enterThrottle(c, credential)
+		o.pass, barred = c.rule.limiter.failures.enter(throttle, c, credential)
 	}
 	return barred
 }
@@ -172,14 +198,14 @@ func (o *openCheck) close(c caller) {
 	*o = openCheck{}
 	defer closed.pass.Release()
 	if closed.rejected {
-		c.rule.limiter.FailedAuth().countFailure(c.entry, closed.pass)
+		c.rule.limiter.failures.count(c.entry, c.rule.limiter.FailedAuth(), closed.pass)
 	}
 }
 
 // throttled runs the verifier, unless the auth throttle refuses.
-func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.Verified, barred *call.Member) {
-	if barred = c.check.open(c, credential); barred != nil {
-		return scope.Verified{}, barred
+func (verify verifier) throttled(c caller, credential auth.Credential) scope.Verified {
+	if barred := c.check.open(c, credential); barred != nil {
+		return scope.Verified{Barred: barred}
 	}
 	account, ok, err := verify(c.entry, credential.User, credential.Secret)
 	if err == nil && ok && account == "" {
@@ -190,15 +216,15 @@ func (verify verifier) throttled(c caller, credential auth.Credential) (_ scope.
 		// The error's text may quote the credential, so it stays out of the log.
 		warning := fmt.Sprintf("a verifier failed with a %T; set Config.Observer to see its text", err)
 		c.rule.lookupFailed(c.entry, c.ipKey(), fmt.Errorf("the verifier failed: %w", err), warning)
-		return scope.Verified{Failed: true}, nil
+		return scope.Verified{Failed: true}
 	case ok:
 		c.check.rejected = false
 		c.check.pass.Succeed()
 		c.check.close(c)
-		return scope.Verified{Account: account}, nil
+		return scope.Verified{Account: account}
 	}
 	c.check.rejected = true
-	return scope.Verified{}, nil
+	return scope.Verified{}
 }
 
 // RequireAccount returns middleware that lets a request through only if source
@@ -234,9 +260,9 @@ func (l *Limiter) CheckAccount(source KeySource, h http.Header, r *http.Request)
 		who := c.identify(source)
 		switch account = who.key.Account(); {
 		case who.barred != nil:
-			return refuse(c, h, l.FailedAuth(), who.barred)
+			return refuse(c, h, who.barred)
 		case account == "" && who.unsure:
-			return refuse(c, h, c.rule, c.rule.unavailable(who.key))
+			return refuse(c, h, c.rule.unavailable(who.key))
 		}
 		return nil
 	})

@@ -188,9 +188,12 @@ func (d *Decision) onlyMeters() bool {
 	return slices.ContainsFunc(d.Limits, uncapped) && !slices.ContainsFunc(d.Limits, refuses)
 }
 
-// reasonOf does not blame a caller for going over limits that may not be theirs.
+// reasonOf gives the auth throttle's limit a reason of its own, and does not blame a caller for going over limits that may not be theirs.
 func reasonOf(m *call.Member) Reason {
-	if m.LookupFailed && (m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly || m.Reason == call.Demoted) {
+	switch overLimit := m.Reason == call.OverLimit || m.Reason == call.InFlight || m.Reason == call.TooCostly || m.Reason == call.Demoted; {
+	case overLimit && m.Key.Rule == failedAuthName:
+		return ReasonFailedAuth
+	case overLimit && m.LookupFailed:
 		return ReasonLookupFailed
 	}
 	return reasons[m.Reason]
@@ -198,21 +201,6 @@ func reasonOf(m *call.Member) Reason {
 
 func (d *Decision) setFigures(f figures) {
 	d.Limit, d.Remaining, d.Reset, d.RetryAfter = toInt(f.limit), toInt(f.remaining), f.reset, f.retryAfter
-}
-
-// decision is newDecision for an outcome that may be the auth throttle's.
-func (r *Rule) decision(m *call.Member, charge *scope.Charge) Decision {
-	d := newDecision(m, charge)
-	d.Reason = r.reason(m)
-	return d
-}
-
-// reason gives the auth throttle's limit a reason of its own.
-func (r *Rule) reason(m *call.Member) Reason {
-	if r.throttle != nil && (m.Reason == call.OverLimit || m.Reason == call.TooCostly || m.Reason == call.Demoted) {
-		return ReasonFailedAuth
-	}
-	return reasonOf(m)
 }
 
 // A GroupDecision is a group's answer to a request.

@@ -142,13 +142,13 @@ func (r *Rule) report(ctx context.Context, m *call.Member, charge *scope.Charge,
 			r.limiter.observe(ctx, e)
 		}
 		if m.Penalized {
-			r.reportPenalty(ctx, r.decision(m, nil), m.Latency)
+			r.reportPenalty(ctx, newDecision(m, nil), m.Latency)
 		}
 	}
 }
 
 func (r *Rule) event(kind EventKind, m *call.Member, charge *scope.Charge) Event {
-	e := Event{Kind: kind, Decision: r.decision(m, charge), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()}
+	e := Event{Kind: kind, Decision: newDecision(m, charge), Units: toInt(m.Units()), Latency: m.Latency, Err: m.Err()}
 	if m.Answered() || e.Units != 0 {
 		e.Period = longestPeriod(m.Policy, m.Now())
 	}

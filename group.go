@@ -37,7 +37,7 @@ func All(rules ...*Rule) *Group {
 	for i, r := range rules {
 		must(r != nil, "All: rule %d is nil", i+1)
 		must(r.limiter == rules[0].limiter, "All: rules %q and %q are of different limiters", rules[0].name, r.name)
-		must(r.throttle == nil, "All: the FailedAuth rule cannot be in a group; mount it in front")
+		r.mustCountRequests("cannot be in a group; mount it in front")
 		must(!slices.ContainsFunc(rules[:i], func(other *Rule) bool { return other.quota == r.quota && other.shadow == r.shadow }),
 			"All: rule %q is there twice", r.name)
 	}

@@ -215,7 +215,7 @@ func (r *Rule) showOwnHeaders(h http.Header, m *call.Member) {
 		return
 	}
 	for _, write := range r.headerFuncs {
-		write(h, r.decision(m, nil))
+		write(h, newDecision(m, nil))
 	}
 }
 

@@ -125,7 +125,8 @@ type Limiter struct {
 	exposed   string // for Access-Control-Expose-Headers
 
 	failedAuth func() *Rule
-	noRule     *Rule // counts nothing; it stands for the rule at RequireAccount
+	failures   failures // is set with that rule
+	noRule     *Rule    // counts nothing; it stands for the rule at RequireAccount
 
 	observers atomic.Pointer[[]observer] // nil without any
 

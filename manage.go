@@ -80,7 +80,7 @@ func (r *Rule) Ban(ctx context.Context, key Key, duration time.Duration) (err er
 	m, err := r.amend(ctx, key, &call.Call{Op: protocol.Ban, Duration: duration})
 	if err == nil && m.Penalized {
 		m.Reason = call.Banned
-		d := r.decision(m, nil)
+		d := newDecision(m, nil)
 		d.BannedByHand = true
 		r.reportPenalty(ctx, d, m.Latency)
 	}
@@ -108,14 +108,10 @@ func (r *Rule) Unban(ctx context.Context, key Key) error {
 // Reset is Unban, and also gives key its whole quota back. It ends any grant too, but no boost or pause.
 func (r *Rule) Reset(ctx context.Context, key Key) error {
 	m, err := r.amend(ctx, key, &call.Call{Op: protocol.Reset})
-	if err != nil {
-		return err
+	if err == nil {
+		r.reportCall(ctx, EventReset, m)
 	}
-	if r.throttle != nil {
-		r.throttle.Forget(key.id)
-	}
-	r.reportCall(ctx, EventReset, m)
-	return nil
+	return err
 }
 
 // amend makes a change that needs no policy.
@@ -145,7 +141,7 @@ func (r *Rule) subject(ctx context.Context, key Key, mistake error) (*call.Membe
 // change sends an operator's call. Its error says so if the store has certainly not made the change.
 func (r *Rule) change(ctx context.Context, c *call.Call, m *call.Member) error {
 	c.Members = []*call.Member{m}
-	err := r.limiter.stack.Do(ctx, c)
+	err := r.counter.Do(ctx, c)
 	if !fault.MayHaveApplied(err) {
 		return r.notApplied(err)
 	}

@@ -41,7 +41,7 @@ func (g *Group) Handler(next http.Handler) http.Handler {
 		v := newVisit(g, req)
 		defer g.recycle(v)
 		defer v.Done()
-		v.refusal = g.check(v, applies, w.Header(), router)
+		v.refusal = g.rules[0].counter.check(g, v, applies, w.Header(), router)
 		v.serve(w, next)
 	})
 }
@@ -52,16 +52,16 @@ func (g *Group) Check(h http.Header, req *http.Request) *Visit {
 	if applies == 0 {
 		return &Visit{original: req}
 	}
-	return newVisit(g, req).start(func(v *Visit) *refusal { return g.check(v, applies, h, nil) })
+	return newVisit(g, req).start(func(v *Visit) *refusal { return g.rules[0].counter.check(g, v, applies, h, nil) })
 }
 
-// check is the whole way of a request through the rules that apply to it: key,
-// policy, store, headers. It returns nil if the request may go on.
-func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.ServeMux) *refusal {
-	if r := g.rules[0]; r.throttle != nil {
-		return r.checkAuth(v.caller(r), h) // auth.go
-	}
+// requests is the [counter] of an ordinary rule.
+type requests struct{ call.Layer }
 
+func (requests) accept(c chooser) (chooser, error) { return c, nil }
+
+// check is the whole way of a request through the rules that apply to it: key, policy, store, headers.
+func (requests) check(g *Group, v *Visit, applies ruleSet, h http.Header, router *http.ServeMux) *refusal {
 	var room [protocol.MaxMembers]*scope.Use
 	enforced := room[:0]
 	for i, r := range g.rules {
@@ -73,13 +73,14 @@ func (g *Group) check(v *Visit, applies ruleSet, h http.Header, router *http.Ser
 		switch who := c.identify(source); { // keyfunc.go
 		case source.explicit:
 			r.lookupFailed(c.entry, who.key, errExplicitKeys, errExplicitKeys.Error())
-			return refuse(c, h, r, r.unavailable(who.key))
+			return refuse(c, h, r.unavailable(who.key))
 		case who.barred != nil && !r.shadow:
-			return refuse(c, h, g.limiter.FailedAuth(), who.barred)
+			return refuse(c, h, who.barred)
 		case who.anonymous && r.skipAnonymous:
 			applies.remove(i)
 		default:
-			if r.prepare(v.entry.Use(i), c, &who, h, router); !r.shadow {
+			r.prepare(v.entry.Use(i), c, &who, h, router)
+			if !r.shadow {
 				enforced = append(enforced, v.entry.Use(i))
 			}
 		}
@@ -109,7 +110,8 @@ func (r *Rule) prepare(use *scope.Use, c caller, who *identity, h http.Header, r
 	if r.reserveOf != nil {
 		m.Reserve = reserveUnits(r.reserveOf(c.request))
 	}
-	if m.Provisional = m.Policy.Billing != nil; m.Provisional {
+	m.Provisional = m.Policy.Billing != nil
+	if m.Provisional {
 		c.visit.mark(hasEstimates)
 	}
 	if c.visit.group.delays { // It may have to wait for another rule, even without a Delay of its own.
@@ -141,8 +143,7 @@ func (g *Group) answer(v *Visit, h http.Header) *refusal {
 		r.showOwnHeaders(h, last)
 	}
 	if longest != nil {
-		r := g.ruleOf(&longest.Key)
-		return refuse(v.caller(r), h, r, longest) // refusal.go
+		return refuse(v.caller(g.ruleOf(&longest.Key)), h, longest) // refusal.go
 	}
 	if last != nil {
 		showQuota(h, &v.headerText, v.entry.Tightest()) // headers.go

@@ -91,7 +91,7 @@ func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
 		bodies, shown := []quotaBody{}, &call.Member{Policy: new(call.Policy)}
 		for _, m := range members {
 			r := g.ruleOf(&m.Key)
-			bodies = append(bodies, newQuotaBody(new(r.decision(m, nil))))
+			bodies = append(bodies, newQuotaBody(new(newDecision(m, nil))))
 			r.showOwnHeaders(h, m)
 			g.limiter.setOptional(h, m)
 			if m.Wait() > shown.Wait() || m.Wait() == shown.Wait() && m.TighterThan(shown) {
@@ -105,13 +105,13 @@ func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
 	})
 }
 
-// lookAtQuotas is [Group.check] with a look in place of the charge. It refuses only if it has nothing to show.
+// lookAtQuotas is [requests.check] with a look in place of the charge. It refuses only if it has nothing to show.
 func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _ *refusal) {
 	for _, r := range g.rules {
 		c := v.caller(r)
 		who := c.identify(r.definition.Load().key)
 		if who.barred != nil {
-			return nil, refuse(c, h, g.limiter.FailedAuth(), who.barred)
+			return nil, refuse(c, h, who.barred)
 		}
 		if who.anonymous && r.skipAnonymous {
 			continue
@@ -132,8 +132,8 @@ func (g *Group) lookAtQuotas(v *Visit, h http.Header) (members []*call.Member, _
 		if !m.Refused() && m.Degraded && len(m.Usage) == 0 {
 			m.Reason = call.Unavailable // OutageAllow has no count to show.
 		}
-		if r := g.ruleOf(&m.Key); m.Reason.Undecided() {
-			return nil, refuse(v.caller(r), h, r, m)
+		if m.Reason.Undecided() {
+			return nil, refuse(v.caller(g.ruleOf(&m.Key)), h, m)
 		}
 	}
 	return members, nil

@@ -12,7 +12,6 @@ import (
 
 // A refusal is a rule's answer to a request that may not go on, on behalf of all the rules around it.
 type refusal struct {
-	rule    *Rule
 	member  *call.Member
 	figures figures
 	custom  func(http.ResponseWriter, *http.Request, Decision) // nil for the default answer
@@ -22,17 +21,17 @@ type refusal struct {
 }
 
 // refuse refunds what the rules further out have charged, and sets the headers.
-func refuse(c caller, h http.Header, by *Rule, m *call.Member) *refusal {
+func refuse(c caller, h http.Header, m *call.Member) *refusal {
 	for _, refunded := range c.entry.Refuse() {
 		dropIETF(h, refunded.Member().Key.Rule)
 	}
-	r := &refusal{rule: by, member: m, custom: c.rule.onRefused, figures: figuresOf(c.entry.Slowest(m), true)}
+	r := &refusal{member: m, custom: c.rule.onRefused, figures: figuresOf(c.entry.Slowest(m), true)}
 	c.rule.limiter.showRefusal(h, &c.visit.headerText, r)
 	return r
 }
 
 func (r *refusal) decision() Decision {
-	d := r.rule.decision(r.member, nil)
+	d := newDecision(r.member, nil)
 	d.setFigures(r.figures)
 	return d
 }
@@ -64,7 +63,7 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 		r.custom(w, req, r.decision())
 		return
 	}
-	reason := r.rule.reason(r.member)
+	reason := reasonOf(r.member)
 	body := bodies.Get().(*[maxBody]byte)
 	defer bodies.Put(body)
 	b := body[:0]

@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/auth"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/limit"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -30,8 +29,19 @@ type quota struct {
 	limiter    *Limiter
 	name       string
 	definition atomic.Pointer[definition]
-	throttle   *auth.Throttle // set for the rule of Limiter.FailedAuth
-	routed     atomic.Bool    // Config.RoutePattern has found a route
+	counter    counter
+	routed     atomic.Bool // Config.RoutePattern has found a route
+}
+
+// A counter is what a rule counts: [requests], or for the rule of [Limiter.FailedAuth], [failures].
+type counter interface {
+	call.Layer // for an operator's calls
+
+	// check decides a request at g. It returns nil if the request may go on.
+	check(g *Group, v *Visit, applies ruleSet, h http.Header, router *http.ServeMux) *refusal
+
+	// accept returns the policies as they are to apply, or why they cannot.
+	accept(chooser) (chooser, error)
 }
 
 // A definition is the part of a rule that can be replaced while it serves.
@@ -201,7 +211,7 @@ func (r *Rule) Shadow() *Rule {
 // to this variant earns a strike. Delay panics unless the time is positive.
 func (r *Rule) Delay(longest time.Duration) *Rule {
 	must(longest > 0, "rule %q: the delay is %v, and must be positive", r.name, longest)
-	must(r.throttle == nil, "the FailedAuth rule cannot delay requests")
+	r.mustCountRequests("cannot delay requests")
 	return r.with(func(o *options) { o.delay = longest })
 }
 
@@ -264,7 +274,7 @@ func (r *Rule) warnOfRoute() {
 // the smaller reserve go first. Reserve panics unless share is from 0 to below 1.
 func (r *Rule) Reserve(share float64) *Rule {
 	must(share >= 0 && share < 1, "rule %q: the reserve is %v, and must be from 0 to below 1", r.name, share)
-	must(r.throttle == nil, "the FailedAuth rule has no reserve")
+	r.mustCountRequests("has no reserve")
 	return r.with(func(o *options) { o.reserve, o.reserveOf = share, nil })
 }
 

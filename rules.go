@@ -9,6 +9,7 @@ import (
 	"strings"
 	"weak"
 
+	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/lookup"
 )
 
@@ -68,7 +69,7 @@ func (l *Limiter) setRule(name string, key KeySource, policies PolicySource) (*R
 
 func (l *Limiter) newRule(name string) *Rule {
 	r := &Rule{
-		quota:   &quota{limiter: l, name: name},
+		quota:   &quota{limiter: l, name: name, counter: requests{l.stack}},
 		options: options{cost: 1, onRefused: l.config.OnRefused, outage: l.config.Outage},
 	}
 	r.alone = newGroup(l, r)
@@ -89,7 +90,7 @@ func (l *Limiter) RemoveRule(name string) error {
 		return fmt.Errorf("ratelimit: there is no rule %.64q", name)
 	}
 	r := found.(*Rule)
-	if r.throttle != nil {
+	if name == failedAuthName {
 		return inRule(name, errors.New("the FailedAuth rule cannot be removed"))
 	}
 	l.rules.Delete(name)
@@ -116,14 +117,14 @@ func (r *Rule) SetPolicy(policies PolicySource) error {
 // define puts a key source and policies in force. It needs rulesMu.
 func (r *Rule) define(key KeySource, policies PolicySource) error {
 	choose, err := compile(policies)
-	if err == nil && r.throttle != nil {
-		choose, err = choose.onlyRates()
+	if err == nil {
+		choose, err = r.counter.accept(choose)
 	}
 	if err != nil {
 		return inRule(r.name, err)
 	}
 	if choose.lookUp != nil {
-		choose.cache = lookup.New[*policy](choose.cacheFor, r.limiter.clock())
+		choose.cache = lookup.New[keyhash.Sum, *policy](maxCachedPolicies, choose.cacheFor, r.limiter.clock())
 	}
 	r.definition.Store(&definition{key, policies, choose})
 	r.limiter.stack.WakeAll()

@@ -126,10 +126,10 @@ func (r *Rule) decide(ctx context.Context, v verb, key Key, cost int) (Decision,
 	}
 	r.alone.charge(ctx, v.op, charges)
 	m := &charges[0].First
-	return r.decision(m, &charges[0]), r.errorOf(ctx, v.op, m)
+	return newDecision(m, &charges[0]), r.errorOf(ctx, v.op, m)
 }
 
-// decide is [Group.check] without HTTP.
+// decide is [requests.check] without HTTP.
 func (g *Group) decide(ctx context.Context, v verb, keys []Key) (GroupDecision, error) {
 	if len(keys) != len(g.rules) {
 		return GroupDecision{}, fmt.Errorf("ratelimit: a group of %d rules got %d keys", len(g.rules), len(keys))
@@ -148,7 +148,7 @@ func (g *Group) decide(ctx context.Context, v verb, keys []Key) (GroupDecision, 
 	d := GroupDecision{Allowed: longest == nil, Rules: make([]Decision, len(keys))}
 	for i, r := range g.rules {
 		if d.Rules[i] = (Decision{Rule: r.name, Allowed: true, Shadow: r.shadow}); charges[i].Layer != nil {
-			d.Rules[i] = r.decision(&charges[i].First, &charges[i])
+			d.Rules[i] = newDecision(&charges[i].First, &charges[i])
 			d.Waited = max(d.Waited, d.Rules[i].Waited)
 		}
 	}

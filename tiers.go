@@ -201,34 +201,17 @@ type chooser struct {
 	named    []*policy // all that are known without a look-up
 
 	cacheFor time.Duration
-	cache    *lookup.Cache[*policy] // nil if lookUp is
+	cache    *lookup.Cache[keyhash.Sum, *policy] // nil if lookUp is
 }
+
+// maxCachedPolicies is how many keys a rule remembers the policy of.
+const maxCachedPolicies = 100_000
 
 func checkCacheFor(d time.Duration) error {
 	if d != 0 && d < time.Millisecond {
 		return fmt.Errorf("CacheFor is %v, and must be zero or at least 1ms", d)
 	}
 	return nil
-}
-
-var errNotARate = errors.New("FailedAuth has to be a rate; for checks at once, set MaxVerifications")
-
-// onlyRates returns c for the FailedAuth rule, on which a limit in flight would limit nothing.
-func (c chooser) onlyRates() (chooser, error) {
-	inFlight := func(p *policy) bool { return p != nil && p.InFlight() != nil }
-	if slices.ContainsFunc(c.named, inFlight) {
-		return c, errNotARate
-	}
-	if lookUp := c.lookUp; lookUp != nil {
-		c.lookUp = func(ctx context.Context, key Key) (*policy, error) {
-			p, err := lookUp(ctx, key)
-			if inFlight(p) {
-				return nil, errNotARate
-			}
-			return p, err
-		}
-	}
-	return c, nil
 }
 
 // find returns the key's policy, or nil. After an error, it is the last one that was found.

@@ -145,7 +145,7 @@ func (v *Visit) Status(status int) {
 		return
 	}
 	if v.entry.Pass() != nil {
-		v.group.rules[0].finishAuth(&v.entry, status)
+		v.group.limiter.failures.finish(v.group.rules[0], &v.entry, status)
 	}
 	v.entry.Respond(status)
 	if v.flags.Load()&awaitsStatus != 0 {

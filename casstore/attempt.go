@@ -32,7 +32,6 @@ func (s *Store) send(ctx context.Context, b *batch.Batch) {
 	giveUp := b.Now() + b.Calls[0].Request.Timeout
 	lockPause := time.Duration(0)
 	for conflicts := 1; errors.Is(err, ErrConflict); conflicts++ {
-		b.Contended()
 		for _, c := range b.Calls {
 			c.Result.Receipt = protocol.Receipt{} // or a caller who leaves now is refunded what was never written
 			c.Uncommit()

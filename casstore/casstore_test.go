@@ -69,7 +69,7 @@ const timeout = 100 * time.Millisecond
 
 func take(id string) store.Request {
 	return store.Request{
-		Op: protocol.Take, Key: store.Key{Rule: "api", ID: id}, Timeout: timeout, MaxWait: 10 * time.Second,
+		Op: protocol.Take, Key: store.Key{Rule: "api", ID: id}, Timeout: timeout,
 		Cost: 1, Limits: []protocol.Limit{{Count: 10, Window: time.Hour}},
 	}
 }

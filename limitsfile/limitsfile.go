@@ -27,7 +27,8 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
+	"github.com/ratelimit/ratelimit/internal/rulefile"
 )
 
 // A Loader applies files to the rules of one limiter. It is safe for concurrent use.
@@ -47,7 +48,7 @@ type Loader struct {
 type entry struct {
 	rule     *ratelimit.Rule
 	code     ratelimit.PolicySource
-	settings settings
+	settings rulefile.Settings
 	result   ratelimit.PolicySource
 }
 
@@ -93,7 +94,8 @@ func (l *Loader) readEntries(root configfile.Node) (map[string]entry, error) {
 	for _, rule := range l.limiter.Rules() {
 		rules[rule.Name()] = rule
 	}
-	fields, err := root.Fields(`rules by name, as in "login: 5/m"`, sortedKeys(rules))
+	names := slices.Sorted(maps.Keys(rules))
+	fields, err := root.Fields(`rules by name, as in "login: 5/m"`, names)
 	if err != nil {
 		return nil, err
 	}
@@ -101,7 +103,7 @@ func (l *Loader) readEntries(root configfile.Node) (map[string]entry, error) {
 	for _, f := range fields {
 		rule := rules[f.Name]
 		if rule == nil {
-			return nil, f.Key.Unknown("rule", sortedKeys(rules))
+			return nil, f.Key.Unknown("rule", names)
 		}
 		if entries[f.Name], err = l.readEntry(rule, f.Value); err != nil {
 			return nil, err
@@ -115,17 +117,15 @@ func (l *Loader) readEntry(rule *ratelimit.Rule, n configfile.Node) (entry, erro
 	if earlier := l.applied[rule.Name()]; earlier.rule == rule {
 		e.code = earlier.code
 	}
-	code, err := unpack(e.code)
-	if err != nil {
-		return entry{}, n.Wrap(err)
+	var err error
+	fields := map[string]configfile.Node{"limits": n}
+	if n.IsMapping() {
+		if fields, err = n.Record("a rule's fields", rulefile.Fields...); err != nil {
+			return e, err
+		}
 	}
-	if e.settings, err = (ruleReader{l.limiter, rule.Name(), code.tiers()}).read(n); err != nil {
-		return entry{}, err
-	}
-	if e.result, err = code.with(e.settings); err != nil {
-		return entry{}, n.Wrap(err)
-	}
-	return e, n.Wrap(ratelimit.CheckPolicy(e.result))
+	e.result, e.settings, err = rulefile.Read(l.limiter, rule.Name(), e.code, n, fields)
+	return e, err
 }
 
 // set puts entries in force. Each of their policies has passed CheckPolicy, so
@@ -159,5 +159,3 @@ func inFile(name string, err error) error {
 	}
 	return fmt.Errorf("%s: %w", name, err)
 }
-
-func sortedKeys[V any](m map[string]V) []string { return slices.Sorted(maps.Keys(m)) }

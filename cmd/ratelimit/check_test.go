@@ -2,7 +2,6 @@ package main
 
 import (
 	"os"
-	"os/exec"
 	"regexp"
 	"strings"
 	"testing"
@@ -88,11 +87,4 @@ func TestTheManualsFilesPassCheck(t *testing.T) {
 		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
 		assert.True(t, ok, stderr)
 	}
-}
-
-func TestTheCommandUsesOnlyTheExportedAPI(t *testing.T) {
-	imports, err := exec.CommandContext(t.Context(), "go", "list", "-f", "{{.Imports}}", "./...").Output()
-	require.NoError(t, err)
-	assert.Contains(t, string(imports), "ratelimit/ratelimit/redisstore")
-	assert.NotContains(t, string(imports), "ratelimit/ratelimit/internal")
 }

@@ -46,7 +46,7 @@ func (t *Throttle) counters(a *Attempt) (own counter, shared *counter) {
 	return t.localCounter(client, a, 0), &counter{failure: address}
 }
 
-// localCounter returns a counter in memory, which [Throttle.Forget] clears with the attempt's address.
+// localCounter returns a counter in memory, which a Reset clears with the attempt's address.
 func (t *Throttle) localCounter(failure call.Member, a *Attempt, variant uint64) counter {
 	failure.Key.Route = strconv.FormatUint(variant+t.resetsOf(a.stored().ID).Load(), 36)
 	return counter{failure: failure, local: true}

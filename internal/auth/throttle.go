@@ -162,8 +162,14 @@ func (p *Pass) screenShared(ctx context.Context) *call.Member {
 	return refusal
 }
 
-// Forget clears what this instance has counted in memory for the key that has this id in the store.
-func (t *Throttle) Forget(id string) { t.resetsOf(id).Add(1) }
+// Do passes an operator's call to the store. A Reset also clears what this instance has counted in memory for the key.
+func (t *Throttle) Do(ctx context.Context, c *call.Call) error {
+	err := t.store.Do(ctx, c)
+	if err == nil && c.Op == protocol.Reset {
+		t.resetsOf(c.Members[0].Key.ID).Add(1)
+	}
+	return err
+}
 
 func (t *Throttle) resetsOf(address string) *atomic.Uint64 {
 	return &t.resets[maphash.String(t.seed, address)%uint64(len(t.resets))]

@@ -16,7 +16,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/protocol"
-	"github.com/ratelimit/ratelimit/store"
 )
 
 const (
@@ -27,7 +26,7 @@ const (
 
 // do sends a request, which tests know by its cost.
 func do(ctx context.Context, q *Queue, partition string, cost int64) (protocol.Result, error) {
-	return q.Do(ctx, partition, partition, &protocol.Request{Op: protocol.Take, Timeout: timeout, MaxWait: maxWait, Cost: cost})
+	return q.Do(ctx, partition, partition, &protocol.Request{Op: protocol.Take, Timeout: timeout, Cost: cost})
 }
 
 // answer plays a node that needs setup to connect and roundTrip to reply.
@@ -228,23 +227,6 @@ func TestADistantNodeGetsTimeToConnect(t *testing.T) {
 	})
 }
 
-func TestWithoutMaxWaitTheTimeoutIsADeadline(t *testing.T) {
-	for contended, want := range map[bool]error{false: context.DeadlineExceeded, true: store.ErrContention} {
-		bubble(t, func(t *testing.T) {
-			q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, b *Batch) {
-				if contended {
-					b.Contended()
-				}
-				time.Sleep(time.Second)
-			}}
-			start := time.Now()
-			_, err := q.Do(t.Context(), "a", "a", &protocol.Request{Op: protocol.Take, Timeout: timeout})
-			require.ErrorIs(t, err, want)
-			assert.Equal(t, timeout, time.Since(start))
-		})
-	}
-}
-
 func TestCallsGoInlineOnlyWhileAllIsCalm(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		type key struct{}
@@ -367,7 +349,7 @@ func TestBusyTicksAddUpToATimeout(t *testing.T) {
 func TestADeadNodeIsFoundOutUnderLoad(t *testing.T) {
 	defer saturate()()
 	q := &Queue{Size: 10, Width: 1, MaxWidth: 1, Send: func(_ context.Context, b *Batch) { answer(t.Context(), b, 0, never) }}
-	_, err := q.Do(t.Context(), "a", "a", &protocol.Request{Op: protocol.Take, Timeout: timeout, MaxWait: time.Minute})
+	_, err := q.Do(t.Context(), "a", "a", &protocol.Request{Op: protocol.Take, Timeout: timeout})
 	assert.True(t, errors.Is(err, context.DeadlineExceeded), err)
 }
 

@@ -64,7 +64,6 @@ type Batch struct {
 	stage     stage
 	askedAt   time.Duration // on the listening clock
 	askedWall time.Time
-	contended bool
 	finished  bool // its calls have their results
 	left      int  // callers that have stopped waiting
 	deserted  chan struct{}
@@ -103,13 +102,6 @@ func (b *Batch) Answered() {
 	b.queue.node.answered(b.askedAt, now, took)
 }
 
-// Contended says that another writer is in the way.
-func (b *Batch) Contended() {
-	b.queue.mu.Lock()
-	defer b.queue.mu.Unlock()
-	b.contended = true
-}
-
 // Deserted returns a channel that is closed once every caller has stopped waiting.
 func (b *Batch) Deserted() <-chan struct{} {
 	b.queue.mu.Lock()
@@ -146,12 +138,12 @@ func (q *Queue) refund(c *Call) {
 	giveBack := func(req *protocol.Request, receipt protocol.Receipt) {
 		if req.Op == protocol.Take && receipt.Cost > 0 {
 			go q.Refund(protocol.Request{
-				Op: protocol.Charge, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
+				Op: protocol.Charge, Key: req.Key, Timeout: c.Request.Timeout,
 				Limits: req.Limits, Refund: receipt.Cost, Receipt: receipt,
 			})
 			if i := algo.InFlightAmong(req.Limits); i >= 0 && req.Lease != 0 {
 				go q.Refund(protocol.Request{
-					Op: protocol.Release, Key: req.Key, Timeout: c.Request.Timeout, MaxWait: c.Request.MaxWait,
+					Op: protocol.Release, Key: req.Key, Timeout: c.Request.Timeout,
 					Limits: req.Limits[i : i+1], Leases: []uint64{req.Lease},
 				})
 			}

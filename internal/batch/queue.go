@@ -8,7 +8,7 @@
 // A call fails when the node has been silent for the request's Timeout, on a
 // clock that leaves out the time in which this process was too busy to listen.
 // While the node answers the calls ahead of it, a call goes on waiting, for up
-// to the request's MaxWait.
+// to 10 s, or ten times the Timeout if that is more.
 package batch
 
 import (
@@ -16,7 +16,6 @@ import (
 	"errors"
 	"fmt"
 	"net"
-	"slices"
 	"sync"
 	"time"
 
@@ -54,7 +53,9 @@ type Queue struct {
 	calls sync.Pool
 }
 
-func longestWait(req *protocol.Request) time.Duration { return max(req.Timeout, req.MaxWait) }
+func longestWait(req *protocol.Request) time.Duration {
+	return max(10*time.Second, 10*min(req.Timeout, protocol.MaxDuration))
+}
 
 // Do runs req for the record called name. Its errors carry the marks of package fault.
 func (q *Queue) Do(ctx context.Context, partitionName, name string, req *protocol.Request) (protocol.Result, error) {
@@ -192,17 +193,8 @@ func (q *Queue) review(c *Call, partitionName string, deadline time.Time) (time.
 	case left > 0:
 		wait := min(untilSilent, untilOvertaken, q.node.untilAnyIsSilent(timeout, q.clock.now()))
 		return min(max(wait, tickFor(timeout)/2), left), nil
-	case c.Request.MaxWait > timeout || q.contended(partitionName):
-		return 0, fault.ErrBusy
-	default: // the caller asked for a plain deadline
-		q.node.silent = true
-		return 0, noAnswer(timeout)
 	}
-}
-
-func (q *Queue) contended(partitionName string) bool {
-	p := q.partitions[partitionName]
-	return p != nil && slices.ContainsFunc(p.batches, func(b *Batch) bool { return b.contended })
+	return 0, fault.ErrBusy
 }
 
 func noAnswer(timeout time.Duration) error {

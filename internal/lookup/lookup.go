@@ -1,29 +1,26 @@
-// Package lookup caches the answers of a slow look-up, such as a caller's tier.
+// Package lookup caches the answers of a slow look-up, such as a caller's tier or a verifier's answer.
 package lookup
 
 import (
 	"context"
+	"math"
 	"sync"
 	"time"
 
-	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/internal/bounded"
 )
 
-const (
-	maxEntries     = 100_000
-	evictionSample = 8
-
-	// errorPause spares a failing database a call for every request.
-	errorPause = time.Second
-)
+// errorPause spares a failing database a call for every request.
+const errorPause = time.Second
 
 // A Cache has at most one look-up in flight for each key, and keeps a key's last answer through errors.
-type Cache[V comparable] struct {
+type Cache[K, V comparable] struct {
+	most int
 	life time.Duration
 	now  func() time.Time
 
 	mu      sync.RWMutex
-	entries map[keyhash.Sum]*entry[V]
+	entries bounded.Map[K, *entry[V]]
 }
 
 type entry[V comparable] struct {
@@ -34,16 +31,24 @@ type entry[V comparable] struct {
 	loading   chan struct{}
 }
 
-// New returns a cache whose answers last for life, on the given clock. With a life
+// Worth keeps the newest answers, and those that are on their way.
+func (e *entry[V]) Worth() float64 {
+	if e.loading != nil {
+		return math.Inf(1)
+	}
+	return float64(e.expires.UnixMilli())
+}
+
+// New returns a cache for so many keys, whose answers last for life, on the given clock. With a life
 // of zero, it is only for [Cache.Keep] and [Cache.Last].
-func New[V comparable](life time.Duration, now func() time.Time) *Cache[V] {
-	return &Cache[V]{life: life, now: now, entries: map[keyhash.Sum]*entry[V]{}}
+func New[K, V comparable](most int, life time.Duration, now func() time.Time) *Cache[K, V] {
+	return &Cache[K, V]{most: most, life: life, now: now}
 }
 
 // Get returns the key's answer, or the zero value if it has none. The error is that
 // of load, if this call ran it. While one call refreshes an answer, others get the old one.
 // Any value that load returns with an error is kept too, but is looked up again as soon as an error is.
-func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, error)) (V, error) {
+func (c *Cache[K, V]) Get(ctx context.Context, key K, load func() (V, error)) (V, error) {
 	for { // Each turn follows a look-up that ended with its own caller's context.
 		e, usable := c.peek(key)
 		if usable {
@@ -64,34 +69,33 @@ func (c *Cache[V]) Get(ctx context.Context, key keyhash.Sum, load func() (V, err
 }
 
 // Keep makes value the key's last answer, for a look-up that has been made without Get. The zero value leaves it with none.
-func (c *Cache[V]) Keep(key keyhash.Sum, value V) {
+func (c *Cache[K, V]) Keep(key K, value V) {
 	if c.Last(key) == value { // as for most requests, which then need no exclusive lock
 		return
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	delete(c.entries, key)
+	c.entries.Delete(key)
 	if value != *new(V) {
-		c.makeRoom()
-		c.entries[key] = &entry[V]{value: value, known: true, expires: c.now()}
+		c.entries.Put(key, &entry[V]{value: value, known: true, expires: c.now()}, c.most)
 	}
 }
 
 // Last returns the key's last answer, however old, or the zero value.
-func (c *Cache[V]) Last(key keyhash.Sum) V {
+func (c *Cache[K, V]) Last(key K) V {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	if e := c.entries[key]; e != nil {
+	if e := c.entries.Get(key); e != nil {
 		return e.value
 	}
 	return *new(V)
 }
 
 // peek returns a copy of the key's entry, and whether that will do.
-func (c *Cache[V]) peek(key keyhash.Sum) (_ entry[V], usable bool) {
+func (c *Cache[K, V]) peek(key K) (_ entry[V], usable bool) {
 	c.mu.RLock()
 	defer c.mu.RUnlock()
-	e := c.entries[key]
+	e := c.entries.Get(key)
 	if e == nil {
 		return entry[V]{}, false
 	}
@@ -99,14 +103,13 @@ func (c *Cache[V]) peek(key keyhash.Sum) (_ entry[V], usable bool) {
 }
 
 // startLoading returns the key's entry, if it needs a look-up and has none in flight.
-func (c *Cache[V]) startLoading(key keyhash.Sum) *entry[V] {
+func (c *Cache[K, V]) startLoading(key K) *entry[V] {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	e := c.entries[key]
+	e := c.entries.Get(key)
 	if e == nil {
-		c.makeRoom()
 		e = new(entry[V])
-		c.entries[key] = e
+		c.entries.Put(key, e, c.most)
 	}
 	if e.loading != nil || c.now().Before(e.expires) {
 		return nil
@@ -115,7 +118,7 @@ func (c *Cache[V]) startLoading(key keyhash.Sum) *entry[V] {
 	return e
 }
 
-func (c *Cache[V]) load(ctx context.Context, e *entry[V], load func() (V, error)) (V, error) {
+func (c *Cache[K, V]) load(ctx context.Context, e *entry[V], load func() (V, error)) (V, error) {
 	defer func() { // also if load panics
 		c.mu.Lock()
 		defer c.mu.Unlock()
@@ -138,30 +141,12 @@ func (c *Cache[V]) load(ctx context.Context, e *entry[V], load func() (V, error)
 	return e.value, err
 }
 
-// makeRoom drops the oldest of a few entries. A map's order makes them a random few.
-func (c *Cache[V]) makeRoom() {
-	if len(c.entries) < maxEntries {
-		return
-	}
-	var oldest keyhash.Sum
-	seen := 0
-	for key, e := range c.entries {
-		if seen == 0 || e.loading == nil && e.expires.Before(c.entries[oldest].expires) {
-			oldest = key
-		}
-		if seen++; seen == evictionSample {
-			break
-		}
-	}
-	delete(c.entries, oldest)
-}
-
 // Forget makes the key's next Get look it up. A look-up that is in flight may be
 // out of date already, so its answer goes to an entry that is no longer in use.
-func (c *Cache[V]) Forget(key keyhash.Sum) {
+func (c *Cache[K, V]) Forget(key K) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if e := c.entries[key]; e != nil {
-		c.entries[key] = &entry[V]{value: e.value, known: e.known, forgotten: true}
+	if e := c.entries.Get(key); e != nil {
+		c.entries.Put(key, &entry[V]{value: e.value, known: e.known, forgotten: true}, c.most)
 	}
 }

@@ -10,15 +10,15 @@ import (
 )
 
 func TestSizeIsBounded(t *testing.T) {
-	c := New[int](time.Hour, time.Now)
-	for i := range 2 * maxEntries {
+	c := New[keyhash.Sum, int](100, time.Hour, time.Now)
+	for i := range 200 {
 		_, _ = c.Get(t.Context(), keyhash.Sum{uint64(i)}, func() (int, error) { return i, nil })
 	}
-	assert.Len(t, c.entries, maxEntries)
+	assert.Equal(t, 100, c.entries.Len())
 }
 
 func TestAPanicLeavesNobodyWaiting(t *testing.T) {
-	c := New[int](time.Hour, time.Now)
+	c := New[keyhash.Sum, int](100, time.Hour, time.Now)
 	assert.Panics(t, func() { _, _ = c.Get(t.Context(), keyhash.Sum{}, func() (int, error) { panic("look-up") }) })
 	value, err := c.Get(t.Context(), keyhash.Sum{}, func() (int, error) { return 7, nil })
 	assert.True(t, value == 7 && err == nil)

@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/binary"
+	"strings"
 )
 
 // A Key names a record. Keys that differ in any field are different records.
@@ -41,4 +42,10 @@ func (k Key) String() string {
 	sum := sha256.Sum256(b)
 	b = append(append(append(b[:0], k.Rule...), roleSuffixes[k.Role]...), ':')
 	return string(base64.RawURLEncoding.AppendEncode(b, sum[:16]))
+}
+
+// Clone is for a key that is to be kept, as its strings may be small parts of a large request.
+func (k Key) Clone() Key {
+	k.ID, k.Route = strings.Clone(k.ID), strings.Clone(k.Route)
+	return k
 }

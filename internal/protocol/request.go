@@ -101,7 +101,7 @@ const ClaimLife = 2503 * time.Millisecond
 //
 //   - Its own clock decides, to the millisecond. A clock that steps back
 //     neither frees quota nor locks a key out for the length of the step.
-//   - It answers within Timeout, or MaxWait if that is longer, and changes nothing if the context is already done.
+//   - It answers unless its node is silent for Timeout, and changes nothing if the context is already done.
 //   - No change is applied twice: if the outcome is unknown, the call fails.
 //   - A record expires once nothing in it matters. An unreadable one is replaced, and one in a newer format is left alone.
 type Request struct {
@@ -111,9 +111,6 @@ type Request struct {
 
 	// Timeout is how long the key's node may be silent. It is above zero.
 	Timeout time.Duration
-	// MaxWait, if it is above Timeout, is how long Do may take in all while the
-	// node answers other calls or this process is too busy to listen.
-	MaxWait time.Duration
 
 	// Limits are the limits now in force. No two have the same algorithm and window.
 	Limits []Limit

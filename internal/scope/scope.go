@@ -14,15 +14,17 @@ import (
 	"fmt"
 	"iter"
 	"sync/atomic"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/auth"
 	"github.com/ratelimit/ratelimit/internal/call"
+	"github.com/ratelimit/ratelimit/internal/lookup"
 )
 
 // A scope is what all of a request's entries share.
 type scope struct {
 	lastFailure call.LastFailure
-	verified    atomic.Pointer[verifications] // nil until there is one
+	verified    atomic.Pointer[lookup.Cache[auth.Credential, Verified]] // nil until there is one
 }
 
 // An Entry is one request at one group of rules. The group sets it up before
@@ -160,6 +162,30 @@ func (e *Entry) Account() string {
 func (e *Entry) FoundAccount(account string) {
 	e.account = account
 	e.releasePasses()
+}
+
+// Verified is what came of checking a credential. For a wrong one, it is the zero value.
+type Verified struct {
+	Account string
+	Failed  bool         // the verifier could not tell
+	Barred  *call.Member // the auth throttle's refusal, if it kept the verifier from running
+}
+
+// A request may last for hours and make any number of sub-requests, so what it remembers is bounded.
+const maxVerified, verifiedLife = 16, time.Minute
+
+// Verify returns the answer that the request has had for c, or else calls verify.
+func (e *Entry) Verify(c auth.Credential, verify func() Verified) Verified {
+	if e.scope.verified.Load() == nil {
+		e.scope.verified.CompareAndSwap(nil, lookup.New[auth.Credential, Verified](maxVerified, verifiedLife, time.Now))
+	}
+	cache := e.scope.verified.Load()
+	answer, _ := cache.Get(e, c, func() (Verified, error) { return verify(), nil })
+	if answer.Barred != nil {
+		cache.Forget(c)
+	}
+	answer.Failed = answer.Failed || answer.Account == "" && e.Err() != nil // It may have left before another's answer came.
+	return answer
 }
 
 // Hold records the pass with which the request goes on to its own authentication.

@@ -100,23 +100,22 @@ func TestLimitersDoNotShareCharges(t *testing.T) {
 func TestVerificationsAreBounded(t *testing.T) {
 	m, runs := open(t.Context()), 0
 	verify := func(secret int) {
-		m.Verify(auth.Credential{Secret: strconv.Itoa(secret)}, func() (Verified, bool) { runs++; return Verified{}, true })
+		m.Verify(auth.Credential{Secret: strconv.Itoa(secret)}, func() Verified { runs++; return Verified{} })
 	}
 	for i := range 1000 {
 		verify(i)
 		verify(i)
 	}
 	assert.Equal(t, 1000, runs)
-	kept := 0
-	for v := m.scope.verified.Load().newest; v != nil; v = v.next {
-		kept++
+	for i := range 1000 {
+		verify(i)
 	}
-	assert.LessOrEqual(t, kept, maxVerifications+1)
+	assert.GreaterOrEqual(t, runs, 2000-maxVerified)
 }
 
 func TestAVerificationThatDidNotRunIsNotRemembered(t *testing.T) {
 	m := open(t.Context())
-	m.Verify(auth.Credential{}, func() (Verified, bool) { return Verified{}, false })
-	assert.Panics(t, func() { m.Verify(auth.Credential{}, func() (Verified, bool) { panic("verifier") }) })
-	assert.Equal(t, "alice", m.Verify(auth.Credential{}, func() (Verified, bool) { return Verified{Account: "alice"}, true }).Account)
+	m.Verify(auth.Credential{}, func() Verified { return Verified{Barred: new(call.Member)} })
+	assert.Panics(t, func() { m.Verify(auth.Credential{}, func() Verified { panic("verifier") }) })
+	assert.Equal(t, "alice", m.Verify(auth.Credential{}, func() Verified { return Verified{Account: "alice"} }).Account)
 }

@@ -12,12 +12,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/layer/backend"
 	"github.com/ratelimit/ratelimit/internal/layer/breaker"
-	"github.com/ratelimit/ratelimit/internal/layer/denial"
 	"github.com/ratelimit/ratelimit/internal/layer/fallback"
 	"github.com/ratelimit/ratelimit/internal/layer/group"
 	"github.com/ratelimit/ratelimit/internal/layer/lease"
 	"github.com/ratelimit/ratelimit/internal/layer/pause"
 	"github.com/ratelimit/ratelimit/internal/layer/queue"
+	"github.com/ratelimit/ratelimit/internal/layer/refusal"
 	"github.com/ratelimit/ratelimit/internal/layer/reserve"
 	"github.com/ratelimit/ratelimit/internal/layer/threshold"
 	"github.com/ratelimit/ratelimit/internal/layer/trial"
@@ -79,7 +79,7 @@ func New(c Config) *Stack {
 	}
 	s.Layer, leases.OnReleased = &trial.Layer{Next: s.queues}, s.queues.Wake
 
-	bottom := &backend.Layer{Store: c.Store, Timeout: c.Timeout, MaxWait: max(10*time.Second, 10*timeout), Timed: c.Timed, OnTrouble: c.OnTrouble}
+	bottom := &backend.Layer{Store: c.Store, Timeout: c.Timeout, Timed: c.Timed, OnTrouble: c.OnTrouble}
 	taker, _ := c.Store.(store.AllTaker)
 	atomic := func() bool { return taker != nil && taker.TakesAll() }
 	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
@@ -94,7 +94,7 @@ func New(c Config) *Stack {
 		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
 		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
-	reserves.Next = &denial.Layer{Next: &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}, Now: c.Now, CacheFor: c.CacheFor}
+	reserves.Next = &refusal.Layer{Next: &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}, Now: c.Now, CacheFor: c.CacheFor}
 	thresholds.Markers = s.breakers
 
 	s.breakers.Awaited = s.fallback.HasPending

@@ -1,7 +1,6 @@
 package storetest
 
 import (
-	"fmt"
 	"maps"
 	"math/rand/v2"
 	"slices"
@@ -70,16 +69,6 @@ func usePermits(rng *rand.Rand, req *protocol.Request, permits modelPermits) {
 		req.Leases = slices.DeleteFunc(known, func(uint64) bool { return rng.IntN(2) == 0 })
 	case (req.Op == protocol.Take || req.Op == protocol.Peek) && n < 9:
 		req.Lease = newLease()
-	}
-}
-
-// permitsAgainstModel is againstModel with limits in flight.
-func permitsAgainstModel(t *testing.T, s Subject) {
-	for seed := range uint64(12) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			st, clock := openAt(t, s)
-			modelRun(t, st, clock, rand.New(rand.NewPCG(seed, 3)), features{permits: true, calendars: s.Calendars && seed%4 == 0})
-		})
 	}
 }
 

@@ -55,31 +55,18 @@ func withCalendar(rng *rand.Rand, req protocol.Request) protocol.Request {
 	return req
 }
 
-// calendarsAgainstModel is againstModel with calendar limits, grants, and leaps of days.
-func calendarsAgainstModel(t *testing.T, s Subject) {
-	for seed := range uint64(10) {
-		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			st, clock := openAt(t, s)
-			modelRun(t, st, clock, rand.New(rand.NewPCG(seed, 2)), features{calendars: true})
-		})
-	}
-}
-
 // againstModel sends random requests to the store and the model, which must agree on everything.
+// Runs with calendar limits also have grants, and leaps of days.
 func againstModel(t *testing.T, s Subject) {
-	for seed := range uint64(16) {
+	for seed := range uint64(40) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			st, clock := openAt(t, s)
-			modelRun(t, st, clock, rand.New(rand.NewPCG(seed, 1)), features{})
+			modelRun(t, st, clock, rand.New(rand.NewPCG(seed, 1)), seed%3 == 1, seed%10 < 3)
 		})
 	}
 }
 
-// features are what a run uses beyond the first release's contract.
-type features struct{ calendars, permits bool }
-
-func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with features) {
-	calendars := with.calendars
+func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, calendars, permits bool) {
 	type open struct {
 		policy  protocol.Request
 		receipt protocol.Receipt
@@ -88,15 +75,17 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 	var charges []open
 	m, key := model{windows: map[shape]*modelWindow{}, permits: modelPermits{}}, newKey()
 	period := pick(rng, 400*time.Millisecond, 3*time.Second)
-	policy, pace := randomPolicy(rng, period), pick[int64](rng, 30, 200, 1000)
+	pace := pick[int64](rng, 30, 200, 1000)
+	var policy protocol.Request
 	var promised time.Duration
 
 	for i := range 200 {
-		if rng.IntN(25) == 0 || with != (features{}) && i == 0 {
-			if policy = randomPolicy(rng, period); calendars {
+		if rng.IntN(25) == 0 || i == 0 {
+			policy = randomPolicy(rng, period)
+			if calendars {
 				policy = withCalendar(rng, policy)
 			}
-			if with.permits {
+			if permits {
 				policy = withInFlight(rng, policy)
 			}
 		}
@@ -107,7 +96,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 			clock.Add(rng.Int64N(pace))
 		}
 		req := policy
-		req.Op, req.Cost = protocol.Take, pick[int64](rng, 1, 1, 1, 1, 2, 5, 70)
+		req.Op, req.Key, req.Cost = protocol.Take, key, pick[int64](rng, 1, 1, 1, 1, 2, 5, 70)
 		var refunded modelCharge
 		switch n := rng.IntN(100); {
 		case n < 20 && len(charges) > 0:
@@ -131,7 +120,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, with f
 		case n > 93 && calendars:
 			req.Op = protocol.Grant
 		}
-		if req.Key = key; with.permits && req.Refund == 0 {
+		if permits && req.Refund == 0 {
 			usePermits(rng, &req, m.permits)
 		}
 

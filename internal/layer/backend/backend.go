@@ -17,8 +17,8 @@ type Layer struct {
 	Store store.Store
 
 	// These are as in [protocol.Request].
-	Timeout, MaxWait time.Duration
-	Detail           protocol.Detail
+	Timeout time.Duration
+	Detail  protocol.Detail
 
 	// Timed reports whether results need their latency, which costs two readings of the clock.
 	Timed func() bool
@@ -38,7 +38,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	if len(c.Members) == 1 {
 		l.describe(&req, c, c.Members[0])
 	} else {
-		req = protocol.Request{Op: protocol.TakeAll, Key: c.Members[0].Key, Timeout: l.Timeout, MaxWait: l.MaxWait}
+		req = protocol.Request{Op: protocol.TakeAll, Key: c.Members[0].Key, Timeout: l.Timeout}
 		req.Members = make([]protocol.Request, len(c.Members))
 		for i, m := range c.Members {
 			l.describe(&req.Members[i], c, m)
@@ -74,7 +74,7 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 // describe fills in what the store is asked about one member.
 func (l *Layer) describe(req *protocol.Request, c *call.Call, m *call.Member) {
 	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
-	req.Timeout, req.MaxWait, req.Duration, req.Leases = l.Timeout, l.MaxWait, c.Duration, c.Leases
+	req.Timeout, req.Duration, req.Leases = l.Timeout, c.Duration, c.Leases
 	req.Factor, req.Granted, req.Detail = c.Factor, c.Granted, m.Detail(l.Detail)
 	req.Cost, req.Refund = m.Amounts(c.Op)
 	if req.Refund > 0 {

@@ -32,7 +32,7 @@ func (s *stub) Do(_ context.Context, req protocol.Request) (protocol.Result, err
 func newLayer(s *stub) (_ *backend.Layer, troubles *[]error) {
 	troubles = new([]error)
 	return &backend.Layer{
-		Store: s, Timeout: time.Second, MaxWait: time.Minute, Timed: func() bool { return true },
+		Store: s, Timeout: time.Second, Timed: func() bool { return true },
 		OnTrouble: func(_ context.Context, _ *call.Member, err error) { *troubles = append(*troubles, err) },
 	}, troubles
 }

@@ -3,7 +3,6 @@ package fallback
 import (
 	"math/rand/v2"
 	"slices"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -13,6 +12,7 @@ import (
 // A counter is one key's usage as this process counts it, and what of that the store has yet to be told.
 type counter struct {
 	key     protocol.Key
+	clock   *clock
 	tier    string
 	divided bool   // it counts this instance's share of the limits
 	id      uint32 // of the record, which a receipt has to match
@@ -50,10 +50,16 @@ type refund struct {
 	units   int64
 }
 
-// newCounter copies the key's strings, which may be small parts of a large request.
-func newCounter(key protocol.Key) *counter {
-	key.ID, key.Route = strings.Clone(key.ID), strings.Clone(key.Route)
-	return &counter{key: key, id: rand.Uint32()}
+func newCounter(key protocol.Key, clock *clock) *counter {
+	return &counter{key: key.Clone(), clock: clock, id: rand.Uint32()}
+}
+
+// Worth is the counter's fullness, until nothing in it matters.
+func (c *counter) Worth() float64 {
+	if c.ends <= c.clock.now() {
+		return -1
+	}
+	return c.fullness
 }
 
 // load reads the counter into r, and drops the pending usage that has left its window.

@@ -1,12 +1,14 @@
 package fallback
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/bounded"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -14,7 +16,6 @@ import (
 
 const (
 	maxCounterBytes = 64 << 20
-	evictionSample  = 8
 
 	// pendingMemory is how long after the last local charge a node is probed for the sake of pending usage alone.
 	pendingMemory = time.Hour
@@ -23,11 +24,10 @@ const (
 // counters is the table of local counters. A full one forgets keys that have used little.
 type counters struct {
 	clock        clock
-	size         atomic.Int64 // at zero, calls skip the lock
 	pendingUntil atomic.Int64
 
 	mu      sync.Mutex
-	bySum   map[keyhash.Sum]*counter
+	bySum   bounded.Map[keyhash.Sum, *counter]
 	bytes   int
 	scratch algo.Record
 }
@@ -144,7 +144,7 @@ func (cs *counters) amend(sum keyhash.Sum, req *protocol.Request) {
 	}
 }
 
-func (cs *counters) empty() bool { return cs.size.Load() == 0 }
+func (cs *counters) empty() bool { return cs.bySum.Len() == 0 }
 
 func (cs *counters) has(key *protocol.Key) bool {
 	if cs.empty() {
@@ -170,7 +170,7 @@ func (cs *counters) pendingRecently() bool {
 
 // find returns the key's counter, unless it has none or nothing in it matters any more.
 func (cs *counters) find(sum keyhash.Sum, now int64) *counter {
-	c := cs.bySum[sum]
+	c := cs.bySum.Get(sum)
 	if c != nil && c.ends <= now && c.flush == nil {
 		cs.drop(sum)
 		return nil
@@ -183,7 +183,7 @@ func (cs *counters) findOrMake(sum keyhash.Sum, key protocol.Key, now int64) *co
 	if c := cs.find(sum, now); c != nil {
 		return c
 	}
-	return newCounter(key)
+	return newCounter(key, &cs.clock)
 }
 
 // dropIfIdle forgets the key's counter if nothing is pending, and reports whether it now has none.
@@ -199,47 +199,21 @@ func (cs *counters) dropIfIdle(key *protocol.Key) bool {
 
 // put keeps a counter that has changed, and makes room for it.
 func (cs *counters) put(sum keyhash.Sum, c *counter, now int64) {
-	if c.ends <= now && cs.bySum[sum] != c {
+	if c.ends <= now && cs.bySum.Get(sum) != c {
 		return
 	}
-	if cs.bySum == nil {
-		cs.bySum = make(map[keyhash.Sum]*counter)
-	}
-	cs.bySum[sum] = c
+	cs.bySum.Put(sum, c, math.MaxInt)
 	cs.bytes += c.bytes() - c.size
 	c.size = c.bytes()
-	for cs.bytes > maxCounterBytes && len(cs.bySum) > 1 {
-		cs.drop(cs.victim(c, now))
+	for cs.bytes > maxCounterBytes && cs.bySum.Len() > 1 {
+		cs.bytes -= cs.bySum.Evict(sum).size
 	}
-	cs.size.Store(int64(len(cs.bySum)))
 	if !c.isIdle() {
 		cs.pendingUntil.Store(max(cs.pendingUntil.Load(), min(c.ends, now+pendingMemory.Milliseconds())))
 	}
 }
 
-// victim returns the least full of a few counters other than spared. A map's order makes them a random few.
-func (cs *counters) victim(spared *counter, now int64) (victim keyhash.Sum) {
-	seen, least := 0, 0.0
-	for sum, c := range cs.bySum {
-		switch {
-		case c == spared:
-			continue
-		case c.ends <= now:
-			return sum
-		case seen == 0 || c.fullness < least:
-			victim, least = sum, c.fullness
-		}
-		if seen++; seen == evictionSample {
-			break
-		}
-	}
-	return victim
-}
-
 func (cs *counters) drop(sum keyhash.Sum) {
-	cs.bytes -= cs.bySum[sum].size
-	if delete(cs.bySum, sum); len(cs.bySum) == 0 {
-		cs.bySum = nil // A map never shrinks.
-	}
-	cs.size.Store(int64(len(cs.bySum)))
+	cs.bytes -= cs.bySum.Get(sum).size
+	cs.bySum.Delete(sum)
 }

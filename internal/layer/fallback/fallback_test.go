@@ -70,7 +70,7 @@ func TestAnOutageGoesOnFromTheSnapshotAndLeavesNothing(t *testing.T) {
 		r.recover()
 		assert.Len(t, r.next.Ops(), 2, "one call for each limit")
 		assert.Equal(t, []int64{100, 100}, r.next.Used(alice(1)))
-		assert.Nil(t, r.counters.bySum)
+		assert.Zero(t, r.counters.bySum.Len())
 		assert.Zero(t, r.counters.bytes)
 		assert.False(t, r.flusher.running)
 	})

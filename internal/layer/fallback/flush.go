@@ -88,7 +88,7 @@ func (l *Layer) dropIfRecovered(key *protocol.Key) {
 	h := l.Health(key)
 	l.counters.mu.Lock()
 	defer l.counters.mu.Unlock()
-	switch c := l.counters.bySum[keyhash.Of(key)]; {
+	switch c := l.counters.bySum.Get(keyhash.Of(key)); {
 	case c == nil || h.Failing:
 	case !c.flushed && !c.divided: // It knows of calls in doubt, and the snapshot does not.
 	case c.divided && h.Recovery > 0:
@@ -118,7 +118,7 @@ func (cs *counters) beginFlush(sum keyhash.Sum) (*flush, *counter) {
 func (cs *counters) nextPending(c *counter) (m *call.Member, finish func(error)) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
-	if cs.bySum[keyhash.Of(&c.key)] != c { // It was reset, or evicted.
+	if cs.bySum.Get(keyhash.Of(&c.key)) != c { // It was reset, or evicted.
 		return nil, nil
 	}
 	clock := cs.clock.forRecord()

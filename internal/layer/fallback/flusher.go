@@ -94,7 +94,7 @@ func (cs *counters) keys() (keys []*protocol.Key) {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	now := cs.clock.now()
-	for sum := range cs.bySum {
+	for sum := range cs.bySum.All() {
 		if c := cs.find(sum, now); c != nil {
 			keys = append(keys, &c.key)
 		}

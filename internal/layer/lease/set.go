@@ -2,7 +2,6 @@ package lease
 
 import (
 	"context"
-	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
@@ -72,8 +71,7 @@ func (s *leaseSet) confirmed() (n int64) {
 func (l *Layer) setFor(m *call.Member) *leaseSet {
 	s := l.sets[m.Key]
 	if s == nil {
-		s = &leaseSet{key: m.Key, held: map[uint64]*permit{}}
-		s.key.ID = strings.Clone(s.key.ID) // which may be a small part of a large request
+		s = &leaseSet{key: m.Key.Clone(), held: map[uint64]*permit{}}
 		if l.sets == nil {
 			l.sets = map[protocol.Key]*leaseSet{}
 		}

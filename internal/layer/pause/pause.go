@@ -1,15 +1,15 @@
 // Package pause holds a pause on this instance from the moment that it is asked for
 // until the store has it. If the store fails, it goes on trying, whatever the outage mode.
-// From then on the store refuses the key, and in a later outage the denial cache does.
+// From then on the store refuses the key, and in a later outage the fallback does.
 package pause
 
 import (
 	"context"
 	"errors"
 	"sync"
-	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/bounded"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
@@ -31,10 +31,8 @@ type Layer struct {
 	// Failing reports whether the key's node is known to be failing, so that a retry is not worth its wait.
 	Failing func(*protocol.Key) bool
 
-	size atomic.Int64 // at zero, calls skip the lock
-
 	mu      sync.Mutex
-	pending map[keyhash.Sum]*pause
+	pending bounded.Map[keyhash.Sum, *pause]
 }
 
 // A pause never changes. A longer one takes its place.
@@ -43,12 +41,14 @@ type pause struct {
 	end    time.Time
 }
 
+func (p *pause) Worth() float64 { return float64(p.end.UnixMilli()) }
+
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	switch {
 	case c.Op == protocol.Pause && c.Duration > 0:
 		return l.pause(ctx, c)
-	case l.size.Load() == 0:
+	case l.pending.Len() == 0:
 		return l.Next.Do(ctx, c)
 	case c.Op == protocol.Pause:
 		return l.resume(ctx, c)
@@ -137,33 +137,28 @@ func (l *Layer) refuse(m *call.Member, left time.Duration) {
 	m.Failure, m.Degraded = failure, true
 }
 
-// add returns p, or nil if a longer pause is pending or there is no room.
+// add returns p, or nil if a longer pause is pending.
 func (l *Layer) add(p *pause) *pause {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	sum := keyhash.Of(&p.member.Key)
-	if old := l.pending[sum]; old == nil && len(l.pending) >= maxPending || old != nil && !p.end.After(old.end) {
+	if old := l.pending.Get(sum); old != nil && !p.end.After(old.end) {
 		return nil
 	}
-	if l.pending == nil {
-		l.pending = map[keyhash.Sum]*pause{}
-	}
-	l.pending[sum] = p
-	l.size.Store(int64(len(l.pending)))
+	l.pending.Put(sum, p, maxPending)
 	return p
 }
 
 func (l *Layer) find(key *protocol.Key) *pause {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return l.pending[keyhash.Of(key)]
+	return l.pending.Get(keyhash.Of(key))
 }
 
 func (l *Layer) remove(p *pause) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if sum := keyhash.Of(&p.member.Key); l.pending[sum] == p {
-		delete(l.pending, sum)
-		l.size.Store(int64(len(l.pending)))
+	if sum := keyhash.Of(&p.member.Key); l.pending.Get(sum) == p {
+		l.pending.Delete(sum)
 	}
 }

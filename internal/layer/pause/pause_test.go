@@ -51,7 +51,7 @@ func TestAStoreWithoutPausesIsAskedOnce(t *testing.T) {
 		assert.Equal(t, call.Paused, calltest.Do(l, protocol.Take, member("alice")).Reason)
 		time.Sleep(2 * time.Second)
 		synctest.Wait()
-		assert.Zero(t, l.size.Load())
+		assert.Zero(t, l.pending.Len())
 	})
 }
 
@@ -62,8 +62,8 @@ func TestPendingPausesAreBounded(t *testing.T) {
 		for i := range maxPending + 10 {
 			require.Error(t, pauseFor(l, strconv.Itoa(i), time.Millisecond))
 		}
-		assert.EqualValues(t, maxPending, l.size.Load())
+		assert.EqualValues(t, maxPending, l.pending.Len())
 		time.Sleep(time.Second)
-		assert.Zero(t, l.size.Load())
+		assert.Zero(t, l.pending.Len())
 	})
 }

@@ -2,12 +2,10 @@ package queue
 
 import (
 	"context"
-	"maps"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
-	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
@@ -61,6 +59,8 @@ type claim struct {
 	own     bool // the waiter is on this instance, where fairness.go sees to the order
 }
 
+func (c *claim) Worth() float64 { return float64(c.seen.UnixMilli()) }
+
 // A claimant is the part of a waiter that deals with other instances. Only its own goroutine touches it.
 type claimant struct {
 	refusedSince time.Time // zero before its first refusal
@@ -76,40 +76,25 @@ type claimant struct {
 // noteClaim takes in the claim that an answer shows on the key of w's member i.
 func (l *Layer) noteClaim(w *waiter, i int, m *call.Member) {
 	key, t, now := w.demands[i].key, ticket(m.Standing().Ticket), time.Now()
-	if t == 0 && !l.anyClaims.Load() {
+	if t == 0 && l.claims.Len() == 0 {
 		return
 	}
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if t == 0 || !m.Answered() {
-		l.setClaim(key, nil)
+		l.claims.Delete(key)
 		return
 	}
-	known := l.claims[key]
+	known := l.claims.Get(key)
 	own := t == w.tickets[i] || known != nil && known.ticket == t && known.own
-	l.setClaim(key, &claim{t, now.Add(-t.age(m.Now())), now, own})
-}
-
-// setClaim needs the lock. Nil is none.
-func (l *Layer) setClaim(key keyhash.Sum, c *claim) {
-	if c != nil && len(l.claims) >= maxClaims && time.Since(l.claimsSwept) > protocol.ClaimLife {
-		maps.DeleteFunc(l.claims, func(_ keyhash.Sum, c *claim) bool { return time.Since(c.seen) > protocol.ClaimLife })
-		l.claimsSwept = time.Now()
-	}
-	if delete(l.claims, key); c != nil && len(l.claims) < maxClaims {
-		if l.claims == nil {
-			l.claims = map[keyhash.Sum]*claim{}
-		}
-		l.claims[key] = c
-	}
-	l.anyClaims.Store(len(l.claims) > 0)
+	l.claims.Put(key, &claim{t, now.Add(-t.age(m.Now())), now, own}, maxClaims)
 }
 
 // isOutranked reports whether a waiter on another instance goes before w. It needs the lock.
 // However long ago a claim was seen, it may have been renewed, so it stands until a look shows otherwise.
 func (l *Layer) isOutranked(w *waiter) bool {
 	for _, d := range w.demands {
-		c := l.claims[d.key]
+		c := l.claims.Get(d.key)
 		// One that needs no permit may hold the very permit that the claim is for.
 		if c == nil || c.own || !d.patient() || c.ticket.forPermit() && !d.needsPermit {
 			continue

@@ -13,6 +13,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/bounded"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -27,8 +28,7 @@ type Layer struct {
 	// HeldPermits returns how many permits this instance holds on a record.
 	HeldPermits func(*protocol.Key) int64
 
-	size      atomic.Int64 // queues; at zero, Wake skips the lock
-	anyClaims atomic.Bool
+	size atomic.Int64 // queues; at zero, Wake skips the lock
 
 	mu        sync.Mutex
 	queues    map[keyhash.Sum]*queue // by all of a queue's keys together
@@ -36,9 +36,7 @@ type Layer struct {
 	byKey     index                  // all
 	waiting   int
 	arrivals  uint64
-
-	claims      map[keyhash.Sum]*claim
-	claimsSwept time.Time
+	claims    bounded.Map[keyhash.Sum, *claim]
 }
 
 // Do implements [call.Layer].

@@ -20,7 +20,7 @@ import (
 // plan from raising it again while usage stays above the threshold. It is reset by a
 // grant that brings usage under, and ignored by an instance that has seen usage cross.
 
-func newTicket() int64 { return protocol.MaxCount - rand.Int64N(protocol.MaxCount/2) }
+func newSignature() int64 { return protocol.MaxCount - rand.Int64N(protocol.MaxCount/2) }
 
 // mark applies op to the marker for one size of the quota, or with zero for any. It returns the marker's usage.
 func (l *Layer) mark(ctx context.Context, last *call.LastFailure, op protocol.Op, key protocol.Key, lv level, size, cost int64) (int64, error) {
@@ -34,7 +34,7 @@ func (l *Layer) mark(ctx context.Context, last *call.LastFailure, op protocol.Op
 	return m.Usage[0].Used, nil
 }
 
-// An outcome is what became of a claim.
+// An outcome is what became of a bid.
 type outcome int
 
 const (
@@ -43,15 +43,15 @@ const (
 	won
 )
 
-// claim finds out whether this instance is the one to raise a threshold. After an error, it can be repeated.
-func (l *Layer) claim(ctx context.Context, last *call.LastFailure, w *watch, c claim) (outcome, error) {
+// bid finds out whether this instance is the one to raise a threshold. After an error, it can be repeated.
+func (l *Layer) bid(ctx context.Context, last *call.LastFailure, w *watch, c bid) (outcome, error) {
 	if !c.crossed {
 		if raised, err := l.mark(ctx, last, protocol.Peek, w.key, c.level, 0, 1); raised > 0 || err != nil {
 			return raisedBefore, err
 		}
 		l.watches.insist(w, c.level) // If the next reply is lost, this look must not end the repeat.
 	}
-	if holder, err := l.mark(ctx, last, protocol.Take, w.key, c.level, c.included, c.ticket); holder != c.ticket {
+	if holder, err := l.mark(ctx, last, protocol.Take, w.key, c.level, c.included, c.signature); holder != c.signature {
 		return lost, err
 	}
 	_, _ = l.mark(ctx, last, protocol.Take, w.key, c.level, 0, 1) // Without it, a later grant may raise the event once more.

@@ -97,7 +97,7 @@ func (l *Layer) check(ctx context.Context, last *call.LastFailure, w *watch) {
 	m, since := l.watches.question(w)
 	estimated := l.peek(ctx, last, m)
 	for _, c := range l.watches.answer(w, m, estimated, since) {
-		result, err := l.claim(ctx, last, w, c)
+		result, err := l.bid(ctx, last, w, c)
 		if err == nil && l.watches.decide(w, c, result) {
 			l.OnReached(ctx, c.reached, c.position, c.share)
 		}

@@ -81,5 +81,5 @@ func TestWatchesAreBounded(t *testing.T) {
 	for i := range maxWatches + 100 {
 		table.add(protocol.Key{ID: strconv.Itoa(i)})
 	}
-	assert.Len(t, table.bySum, maxWatches)
+	assert.Equal(t, maxWatches, table.bySum.Len())
 }

@@ -3,19 +3,18 @@ package threshold
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/bounded"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
 const (
-	maxWatches     = 100_000
-	evictionSample = 8
-	maxClaims      = 64 // of one key
+	maxWatches = 100_000
+	maxBids    = 64 // of one key
 
 	// A key that is undecided is checked less and less often, and after a day only when it is next used.
 	firstRetry, lastRetry = time.Second, time.Minute
@@ -25,7 +24,7 @@ const (
 // watches is the keys whose usage has been seen at a threshold, or has been counted without the store.
 type watches struct {
 	mu    sync.Mutex
-	bySum map[keyhash.Sum]*watch
+	bySum bounded.Map[keyhash.Sum, *watch]
 }
 
 // A watch is what this instance knows of one key's thresholds. The table's lock guards all but the key.
@@ -34,7 +33,7 @@ type watch struct {
 	policy *call.Policy
 	outage *call.OutageMode
 
-	claims []claim
+	bids []bid
 
 	// A check covers the news that had come when it began. The key is undecided until one has covered all.
 	news, covered int
@@ -43,11 +42,11 @@ type watch struct {
 	retries int
 }
 
-// A claim is this instance's attempt to be the one that raises a threshold.
-type claim struct {
+// A bid is this instance's attempt to be the one that raises a threshold.
+type bid struct {
 	level
-	ticket  int64
-	crossed bool // usage has been under the level, so an event for another size of the quota does not stand for this one
+	signature int64
+	crossed   bool // usage has been under the level, so an event for another size of the quota does not stand for this one
 
 	reached  *call.Member // the key's state, once settled usage is known to be at the level
 	position int          // of the limit
@@ -56,27 +55,27 @@ type claim struct {
 	outcome outcome
 }
 
-func (c *claim) isOpen() bool { return !c.decided || c.outcome == raisedBefore && c.crossed }
+func (c *bid) isOpen() bool { return !c.decided || c.outcome == raisedBefore && c.crossed }
 
 func (w *watch) undecided() bool {
-	return w.news > w.covered || slices.ContainsFunc(w.claims, func(c claim) bool { return c.reached != nil && c.isOpen() })
+	return w.news > w.covered || slices.ContainsFunc(w.bids, func(c bid) bool { return c.reached != nil && c.isOpen() })
 }
 
-func (w *watch) find(lv level) *claim {
-	if i := slices.IndexFunc(w.claims, func(c claim) bool { return c.level == lv }); i >= 0 {
-		return &w.claims[i]
+func (w *watch) find(lv level) *bid {
+	if i := slices.IndexFunc(w.bids, func(c bid) bool { return c.level == lv }); i >= 0 {
+		return &w.bids[i]
 	}
 	return nil
 }
 
-// claimFor returns the claim for a level, and makes it if it is new.
-func (w *watch) claimFor(lv level) (_ *claim, isNew bool) {
+// bidFor returns the bid for a level, and makes it if it is new.
+func (w *watch) bidFor(lv level) (_ *bid, isNew bool) {
 	if c := w.find(lv); c != nil {
 		return c, false
 	}
-	w.claims = slices.DeleteFunc(w.claims, func(c claim) bool { return c.window == lv.window && c.end < lv.end && (c.reached == nil || c.decided) })
-	w.claims = append(w.claims[max(len(w.claims)-maxClaims+1, 0):], claim{level: lv, ticket: newTicket()})
-	return &w.claims[len(w.claims)-1], true
+	w.bids = slices.DeleteFunc(w.bids, func(c bid) bool { return c.window == lv.window && c.end < lv.end && (c.reached == nil || c.decided) })
+	w.bids = append(w.bids[max(len(w.bids)-maxBids+1, 0):], bid{level: lv, signature: newSignature()})
+	return &w.bids[len(w.bids)-1], true
 }
 
 // watch takes in a member's result. It returns the key's watch if that is undecided, and whether the result is the first to reach a level.
@@ -93,7 +92,7 @@ func (l *Layer) watch(m *call.Member) (_ *watch, isNew bool) {
 
 	l.watches.mu.Lock()
 	defer l.watches.mu.Unlock()
-	w := l.watches.bySum[keyhash.Of(&m.Key)]
+	w := l.watches.bySum.Get(keyhash.Of(&m.Key))
 	if w == nil && !reached && !unknown {
 		return nil, false
 	} else if w == nil {
@@ -126,7 +125,7 @@ func (w *watch) note(m *call.Member) (first bool) {
 		if used < lv.units() {
 			return
 		}
-		c, isNew := w.claimFor(lv)
+		c, isNew := w.bidFor(lv)
 		crosses := used-m.Receipt.Cost < lv.units()
 		if crosses && c.decided { // What was seen before the usage fell says nothing of it now.
 			c.reached = nil
@@ -155,25 +154,21 @@ func (l *Layer) checkLater(w *watch) {
 	})
 }
 
-// add needs the lock. A full table forgets a key, if possible one that is decided.
+// add needs the lock.
 func (t *watches) add(key protocol.Key) *watch {
-	if t.bySum == nil {
-		t.bySum = map[keyhash.Sum]*watch{}
+	w := &watch{key: key.Clone()}
+	if forgotten := t.bySum.Put(keyhash.Of(&key), w, maxWatches); forgotten != nil {
+		forgotten.retries = maxRetries
 	}
-	seen := 0
-	for sum, w := range t.bySum { // A map's order makes these a random few.
-		if len(t.bySum) < maxWatches {
-			break
-		}
-		if seen++; !w.undecided() || seen == evictionSample {
-			w.retries = maxRetries
-			delete(t.bySum, sum)
-		}
-	}
-	key.ID, key.Route = strings.Clone(key.ID), strings.Clone(key.Route) // They may be small parts of a large request.
-	w := &watch{key: key}
-	t.bySum[keyhash.Of(&key)] = w
 	return w
+}
+
+// Worth has a full table forget the keys that are decided.
+func (w *watch) Worth() float64 {
+	if w.undecided() {
+		return 1
+	}
+	return 0
 }
 
 func (t *watches) isUndecided(w *watch) bool {
@@ -189,8 +184,8 @@ func (t *watches) question(w *watch) (_ *call.Member, news int) {
 	return &call.Member{Key: w.key, Policy: w.policy, Outage: w.outage, Cost: 1, Fresh: true}, w.news
 }
 
-// answer takes in that look, and returns the claims that are due.
-func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (due []claim) {
+// answer takes in that look, and returns the bids that are due.
+func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (due []bid) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if m.Answered() {
@@ -200,7 +195,7 @@ func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (d
 			if used < lv.units() {
 				return
 			}
-			switch c, _ := w.claimFor(lv); {
+			switch c, _ := w.bidFor(lv); {
 			case c.reached != nil || !c.isOpen():
 			case used-estimated >= lv.units():
 				c.reached, c.position = m, i
@@ -214,7 +209,7 @@ func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (d
 			w.covered = max(w.covered, news)
 		}
 	}
-	for _, c := range w.claims {
+	for _, c := range w.bids {
 		if c.reached != nil && c.isOpen() {
 			due = append(due, c)
 		}
@@ -222,7 +217,7 @@ func (t *watches) answer(w *watch, m *call.Member, estimated int64, news int) (d
 	return due
 }
 
-// insist has a claim go to its marker from now on.
+// insist has a bid go to its marker from now on.
 func (t *watches) insist(w *watch, lv level) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
@@ -231,9 +226,9 @@ func (t *watches) insist(w *watch, lv level) {
 	}
 }
 
-// decide records the outcome of a claim, and reports whether the caller is to
-// raise the event. Several goroutines may have made the same claim, and all have won.
-func (t *watches) decide(w *watch, made claim, result outcome) (raise bool) {
+// decide records the outcome of a bid, and reports whether the caller is to
+// raise the event. Several goroutines may have made the same bid, and all have won.
+func (t *watches) decide(w *watch, made bid, result outcome) (raise bool) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	c := w.find(made.level)

@@ -145,5 +145,5 @@ func TestTheCacheIsBounded(t *testing.T) {
 	for i := range 2 * maxCached {
 		c.put(i, true, time.Hour)
 	}
-	assert.Len(t, c.entries, maxCached)
+	assert.Equal(t, maxCached, c.entries.Len())
 }

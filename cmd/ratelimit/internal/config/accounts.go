@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 var readHeader = text("the name of a header", checkHeader)

@@ -7,7 +7,7 @@ import (
 	"slices"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // Files reads a configuration and its files of keys, and notices when any of them has changed.

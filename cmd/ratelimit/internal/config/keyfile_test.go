@@ -10,7 +10,7 @@ import (
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 func tableOf(text string) (*accounts.Table, error) {

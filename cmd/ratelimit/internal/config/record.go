@@ -13,7 +13,7 @@ import (
 	"github.com/agnivade/levenshtein"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // A record is a mapping with known fields. It keeps the first mistake in any of them.

@@ -14,8 +14,8 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
-	"github.com/ratelimit/ratelimit/configfile"
-	"github.com/ratelimit/ratelimit/limitsfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
+	"github.com/ratelimit/ratelimit/internal/rulefile"
 )
 
 // MaxRules bounds the work of matching a request.
@@ -125,7 +125,7 @@ func (r *reader) readRules(n configfile.Node, hasAccounts bool) (rules []Rule, _
 	return rules, nil
 }
 
-var ruleFields = append(limitsfile.Fields(), "match", "key", "skip", "cost", "settle", "count_if", "delay", "reserve", "outage")
+var ruleFields = slices.Concat(rulefile.Fields, []string{"match", "key", "skip", "cost", "settle", "count_if", "delay", "reserve", "outage"})
 
 func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err error) {
 	f := &record{node: n, fields: map[string]configfile.Node{"limits": n}}
@@ -165,12 +165,31 @@ func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err e
 			rule.noteLimits(f.fields[name])
 		}
 	}
-	defaultTier := func(context.Context, ratelimit.Key) (string, error) { return "", nil }
-	rule.Policies, err = limitsfile.ReadPolicies(r.limiter, n, f.fields, defaultTier)
+	rule.Policies, err = r.readPolicies(f)
 	if err != nil {
 		return rule, err
 	}
 	return rule, cmp.Or(rule.checkCost(f), rule.checkOverrides(f))
+}
+
+// readPolicies returns a [ratelimit.Tiers] if the rule has tiers. Its Of is for the caller to replace.
+func (r *reader) readPolicies(f *record) (ratelimit.PolicySource, error) {
+	switch {
+	case !f.has("limits") && !f.has("tiers"):
+		return nil, f.node.Errorf(`want "limits", as in "limits: 5/m", or "tiers"`)
+	case f.has("tiers") && !f.has("default"):
+		return nil, f.node.Errorf(`want "default", to name the tier of callers who have none`)
+	case !f.has("tiers") && f.has("default"):
+		return nil, f.fields["default"].Errorf(`there are no "tiers" to choose from`)
+	case !f.has("tiers") && f.has("shadow") && f.fields["shadow"].IsMapping():
+		return nil, f.fields["shadow"].IsNot(`limits, as there are no "tiers"`)
+	}
+	var empty ratelimit.PolicySource = ratelimit.Policy{}
+	if f.has("tiers") {
+		empty = ratelimit.Tiers{Of: func(context.Context, ratelimit.Key) (string, error) { return "", nil }}
+	}
+	policies, _, err := rulefile.Read(r.limiter, "", empty, f.node, f.fields)
+	return policies, err
 }
 
 // policiesIn yields each text of limits in or below n, with its policy. A mistake is reported where the policies are read.

@@ -14,7 +14,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // Server is the part of a configuration that takes a restart to change.

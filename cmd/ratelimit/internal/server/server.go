@@ -17,7 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/gateway"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // Together these stay under the 30 s after which Kubernetes kills a pod.

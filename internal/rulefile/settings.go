@@ -1,4 +1,4 @@
-package limitsfile
+package rulefile
 
 import (
 	"fmt"
@@ -7,12 +7,12 @@ import (
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // Settings are what a file says of one rule. Limits are in the words of
 // Policy.String, so that two spellings of the same settings are equal.
-type settings struct {
+type Settings struct {
 	limits      tiered
 	shadow      tiered
 	defaultTier string
@@ -50,19 +50,7 @@ const (
 	noTiers    = `the code gives this rule no tiers; write its limits alone, as in "%s: 5/m"`
 )
 
-func (r ruleReader) read(n configfile.Node) (s settings, err error) {
-	if !n.IsMapping() {
-		s.limits.everyone, err = r.readLimits(n)
-		return s, err
-	}
-	fields, err := n.Record("a rule's fields", Fields()...)
-	if err != nil {
-		return s, err
-	}
-	return r.readFields(fields)
-}
-
-func (r ruleReader) readFields(fields map[string]configfile.Node) (s settings, err error) {
+func (r ruleReader) readFields(fields map[string]configfile.Node) (s Settings, err error) {
 	if s.limits, err = r.readLimitsOrTiers(fields); err != nil {
 		return s, err
 	}

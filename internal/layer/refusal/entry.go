@@ -1,4 +1,4 @@
-package denial
+package refusal
 
 import (
 	"slices"
@@ -11,9 +11,9 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// An entry is the store's answer about one key of a call that was denied. What it says never changes.
+// An entry is the store's answer about one key of a call that was refused. What it says never changes.
 type entry struct {
-	sum keyhash.Sum
+	key keyhash.Sum
 
 	// What was asked:
 	op        protocol.Op
@@ -34,8 +34,8 @@ type agedResult struct {
 	age time.Duration
 }
 
-// newEntry returns the entry for a member of a call that has been denied.
-func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent time.Time) *entry {
+// newEntry returns the entry for a member of a call that has been refused.
+func (l *Layer) newEntry(key keyhash.Sum, op protocol.Op, m *call.Member, sent time.Time) *entry {
 	// The answer holds until the first thing in it changes.
 	s, changes := m.Standing(), protocol.Forever
 	note := func(spans ...time.Duration) {
@@ -51,7 +51,7 @@ func (l *Layer) newEntry(sum keyhash.Sum, op protocol.Op, m *call.Member, sent t
 	}
 	// The store decided at some time after sent, on a clock cut to milliseconds.
 	end := sent.Add(min(l.CacheFor, changes-time.Millisecond))
-	return &entry{sum: sum, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now(), end: end}
+	return &entry{key: key, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now(), end: end}
 }
 
 // resultAt returns what the store would say now, while the entry is fresh. The
@@ -66,9 +66,6 @@ func (e *entry) resultAt(now time.Time) *call.Result {
 	}
 	return &aged.Result
 }
-
-// denies reports whether the request that was asked about was refused by a rate or a ban.
-func (e *entry) denies() bool { return e.result.Refused() && e.result.RateWait() > 0 }
 
 // answers reports whether the entry is still what the store would say to m.
 func (e *entry) answers(op protocol.Op, m *call.Member, now time.Time) bool {

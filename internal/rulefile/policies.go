@@ -1,4 +1,4 @@
-package limitsfile
+package rulefile
 
 import (
 	"cmp"
@@ -15,7 +15,7 @@ type codePolicy interface {
 	tiers() []string
 
 	// with returns a copy with the settings laid over it.
-	with(settings) (ratelimit.PolicySource, error)
+	with(Settings) (ratelimit.PolicySource, error)
 }
 
 func unpack(source ratelimit.PolicySource) (codePolicy, error) {
@@ -38,9 +38,9 @@ func unpack(source ratelimit.PolicySource) (codePolicy, error) {
 
 type withTiers ratelimit.Tiers
 
-func (code withTiers) tiers() []string { return sortedKeys(code.Policies) }
+func (code withTiers) tiers() []string { return append([]string{}, sortedKeys(code.Policies)...) }
 
-func (code withTiers) with(s settings) (ratelimit.PolicySource, error) {
+func (code withTiers) with(s Settings) (ratelimit.PolicySource, error) {
 	t := ratelimit.Tiers(code)
 	t.Default, t.Policies = cmp.Or(s.defaultTier, code.Default), map[string]ratelimit.Policy{}
 	for _, name := range append(code.tiers(), sortedKeys(s.limits.byTier)...) {
@@ -62,7 +62,7 @@ type withoutTiers ratelimit.PerKey
 
 func (withoutTiers) tiers() []string { return nil }
 
-func (code withoutTiers) with(s settings) (_ ratelimit.PolicySource, err error) {
+func (code withoutTiers) with(s Settings) (_ ratelimit.PolicySource, err error) {
 	k := ratelimit.PerKey(code)
 	if k.Default, err = forTier(code.Default, s, ""); err != nil {
 		return nil, err
@@ -101,7 +101,7 @@ func overriding(code lookUp, overrides map[ratelimit.Key]string, policyOf func(l
 }
 
 // forTier returns p with what the settings say of one tier.
-func forTier(p ratelimit.Policy, s settings, tier string) (ratelimit.Policy, error) {
+func forTier(p ratelimit.Policy, s Settings, tier string) (ratelimit.Policy, error) {
 	p, err := amend(p, s.limits.of(tier), s.penalties)
 	if err != nil || s.shadow.of(tier) == "" {
 		return p, err

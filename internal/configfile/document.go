@@ -1,6 +1,5 @@
 // Package configfile reads settings from a YAML or JSON file, with errors that name the
-// line and the cause, and notices when such files change. The limits file is read with it,
-// and so can be a file of your own that has limits among other settings.
+// line and the cause, and notices when such files change.
 //
 // A byte-order mark, UTF-16, Windows line ends and comments make no difference.
 package configfile

@@ -1,4 +1,4 @@
-package limitsfile
+package rulefile
 
 import (
 	"strconv"
@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/configfile"
+	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
 // Penalties are the arguments of Policy.Penalize. They have no steps for "none".

@@ -1,6 +1,7 @@
-package denial
+package refusal
 
 import (
+	"strconv"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -9,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
+	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
@@ -85,4 +87,19 @@ func TestALackOfPermitsIsNotCached(t *testing.T) {
 		assert.Equal(t, lease > 0, calltest.Do(l, protocol.Take, m).Refused())
 	}
 	assert.Len(t, next.Ops(), 3)
+}
+
+func TestKeysThatShareASlotGetTheirOwnAnswers(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, next, _ := spent()
+		slotOf := func(m *call.Member) uint64 { return keyhash.Of(&m.Key)[0] % uint64(len(l.slots)) }
+		i := 0
+		for slotOf(member(strconv.Itoa(i), 1)) != slotOf(member("alice", 1)) {
+			i++
+		}
+		assert.True(t, calltest.Do(l, protocol.Take, member(strconv.Itoa(i), 1)).Charged())
+		assert.True(t, calltest.Do(l, protocol.Take, member(strconv.Itoa(i), 1)).Refused())
+		assert.True(t, calltest.Do(l, protocol.Take, member("alice", 1)).Refused())
+		assert.Len(t, next.Ops(), 2, "the key that came first keeps the slot")
+	})
 }
