@@ -258,7 +258,8 @@ func (l *Limiter) CheckAccount(source KeySource, h http.Header, r *http.Request)
 	v = newVisit(newGroup(l), r).start(func(v *Visit) *refusal {
 		c := v.caller(l.noRule)
 		who := c.identify(source)
-		switch account = who.key.Account(); {
+		account = who.key.Account()
+		switch {
 		case who.barred != nil:
 			return refuse(c, h, who.barred)
 		case account == "" && who.unsure:

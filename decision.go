@@ -173,7 +173,8 @@ func (d *Decision) setUsage(m *call.Member) {
 			usage.Included = toInt(l.Included() + u.Granted)
 		}
 		if l.Soft {
-			if usage.Overage = max(usage.Used-usage.Included, 0); l.Window > longestSoft {
+			usage.Overage = max(usage.Used-usage.Included, 0)
+			if l.Window > longestSoft {
 				d.Included, d.Overage, longestSoft = usage.Included, usage.Overage, l.Window
 			}
 		}

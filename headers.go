@@ -266,7 +266,8 @@ func setIETF(h http.Header, m *call.Member) {
 		// A refusal lists only what refused it, so no t is later than Retry-After.
 		wait := u.Reset
 		if refused {
-			if wait = max(m.WaitFor(u), m.Barred()); wait == 0 {
+			wait = max(m.WaitFor(u), m.Barred())
+			if wait == 0 {
 				continue
 			}
 		}
@@ -302,7 +303,8 @@ func quotaWindow(l protocol.Limit) (seconds int64) {
 	}
 	ms := l.Window.Milliseconds()
 	if l.Algorithm == protocol.Bucket && l.Count > 0 {
-		if ms *= l.Burst; ms%l.Count != 0 {
+		ms *= l.Burst
+		if ms%l.Count != 0 {
 			return 0
 		}
 		ms /= l.Count

@@ -149,7 +149,8 @@ func checkJoinedID(id string) error {
 		if kind == kindJoined {
 			return errors.New("a joined key cannot be part of another")
 		}
-		if parts = append(parts, Key{kind, id}); parts[len(parts)-1].check() != nil {
+		parts = append(parts, Key{kind, id})
+		if parts[len(parts)-1].check() != nil {
 			return fmt.Errorf("the part %.100q is no key", field)
 		}
 	}

@@ -172,7 +172,8 @@ func Join(sources ...KeySource) KeySource {
 		parts, unsure := make([]Key, len(sources)), false
 		for i, s := range sources {
 			who := s.find(c)
-			if unsure = unsure || who.unsure; who.key == (Key{}) {
+			unsure = unsure || who.unsure
+			if who.key == (Key{}) {
 				return identity{unsure: unsure, barred: who.barred}
 			}
 			parts[i] = who.key

@@ -215,7 +215,8 @@ func (r *Rule) regrant(ctx context.Context, m *call.Member, from, to int64) (tot
 	if err := r.change(ctx, &call.Call{Op: protocol.Regrant, Granted: from}, m); err != nil {
 		return 0, err
 	}
-	if m.Cost = max(to-from, from-to); !m.Conflict && to > from {
+	m.Cost = max(to-from, from-to)
+	if !m.Conflict && to > from {
 		r.reportCall(ctx, EventGrant, m)
 	} else if !m.Conflict && to < from {
 		r.reportCall(ctx, EventRevoke, m)

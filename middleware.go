@@ -136,7 +136,8 @@ func (g *Group) answer(v *Visit, h http.Header) *refusal {
 			continue
 		}
 		// A rule that had room for a request that another refused has decided nothing.
-		if last = use.Charge().Member(); longest == nil || last.Refused() {
+		last = use.Charge().Member()
+		if longest == nil || last.Refused() {
 			r.report(&v.entry, use.Asked(), use.Charge(), nil)
 			g.limiter.setOptional(h, last)
 		}

@@ -83,7 +83,8 @@ func (g *Group) quotaHandler(toJSON func([]quotaBody) any) http.Handler {
 		v, h := newVisit(g, req), w.Header()
 		defer v.Done()
 		var members []*call.Member
-		if members, v.refusal = g.lookAtQuotas(v, h); v.refusal != nil {
+		members, v.refusal = g.lookAtQuotas(v, h)
+		if v.refusal != nil {
 			v.Refuse(w)
 			return
 		}

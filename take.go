@@ -147,7 +147,8 @@ func (g *Group) decide(ctx context.Context, v verb, keys []Key) (GroupDecision, 
 	longest := g.charge(ctx, v.op, charges)
 	d := GroupDecision{Allowed: longest == nil, Rules: make([]Decision, len(keys))}
 	for i, r := range g.rules {
-		if d.Rules[i] = (Decision{Rule: r.name, Allowed: true, Shadow: r.shadow}); charges[i].Layer != nil {
+		d.Rules[i] = (Decision{Rule: r.name, Allowed: true, Shadow: r.shadow})
+		if charges[i].Layer != nil {
 			d.Rules[i] = newDecision(&charges[i].First, &charges[i])
 			d.Waited = max(d.Waited, d.Rules[i].Waited)
 		}

@@ -55,7 +55,8 @@ func (t Tiers) compile() (chooser, error) {
 			return chooser{}, fmt.Errorf("tier %q: %w", name, err)
 		}
 		named := *t.Policies[name].p
-		if named.Tier = name; named.Trial != nil {
+		named.Tier = name
+		if named.Trial != nil {
 			named.Trial = new(*named.Trial)
 			named.Trial.Tier = name
 		}
@@ -106,7 +107,8 @@ func (t Tiers) overridden(ctx context.Context, key Key, tier *policy) (*policy, 
 		return tier, nil
 	}
 	p := *override
-	if p.Tier, p.Override = tier.Tier, true; p.Penalties == nil && p.Limits != nil {
+	p.Tier, p.Override = tier.Tier, true
+	if p.Penalties == nil && p.Limits != nil {
 		p.Period, p.Penalties = tier.Period, tier.Penalties
 	}
 	return &p, nil

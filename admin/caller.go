@@ -48,7 +48,8 @@ func (h *handler) caller(ctx context.Context, r request) (any, error) {
 	for _, q := range rules.peek(ctx, h.recordsOf(ctx, rules, key)) {
 		name, _ := q.record.name()
 		q.CountsOthers, q.UsedUp = h.countsOthers(q.record), q.BannedUntil != 0 && h.isUsedUp(&q)
-		if q.Recent = recents[name]; q.Route == "" || q.hasHistory() {
+		q.Recent = recents[name]
+		if q.Route == "" || q.hasHistory() {
 			view.Quotas = append(view.Quotas, q)
 		}
 	}

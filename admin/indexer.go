@@ -199,7 +199,8 @@ func (x *indexer) nextBatch() (b batch) {
 	defer x.mu.Unlock()
 	for name, end := range x.toAdd {
 		delete(x.toAdd, name)
-		if b.add = append(b.add, store.IndexEntry{Name: name, End: end}); len(b.add) == store.MaxIndexBatch {
+		b.add = append(b.add, store.IndexEntry{Name: name, End: end})
+		if len(b.add) == store.MaxIndexBatch {
 			break
 		}
 	}
@@ -208,7 +209,8 @@ func (x *indexer) nextBatch() (b batch) {
 	}
 	for name := range x.toRemove {
 		delete(x.toRemove, name)
-		if b.remove = append(b.remove, name); len(b.remove) == store.MaxIndexBatch {
+		b.remove = append(b.remove, name)
+		if len(b.remove) == store.MaxIndexBatch {
 			break
 		}
 	}
@@ -291,7 +293,8 @@ func (x *indexer) finish(b batch, err error) (more bool) {
 
 // retryLater doubles the wait at each failure. The lock is held.
 func (x *indexer) retryLater() {
-	if x.failures++; x.failures > maxRetries {
+	x.failures++
+	if x.failures > maxRetries {
 		x.failures = 0
 		return
 	}

@@ -72,7 +72,8 @@ func sumByCaller(rules ruleSet, recents map[string]recent, score func(recent) fl
 		}
 		c := byKey[key]
 		c.Total = recent{Admitted: c.Total.Admitted + counts.Admitted, Units: c.Total.Units + counts.Units, Refused: c.Total.Refused + counts.Refused}
-		if c.Quotas++; score(counts) > score(c.Recent) {
+		c.Quotas++
+		if score(counts) > score(c.Recent) {
 			c.record, c.Recent = r, counts
 		}
 	}

@@ -78,7 +78,8 @@ func (s *Store) evictFrom(sh *shard, held bool, added *entry, now int64) bool {
 			if e == added || (e.held != 0) != held && e.expires > now {
 				continue
 			}
-			if seen++; victim == nil || end < soonest {
+			seen++
+			if victim == nil || end < soonest {
 				victim, soonest = e, end
 			}
 		}

@@ -160,7 +160,8 @@ func (c *command) finish() {
 		err = fmt.Errorf("%w (the script runs 'time', 'mget', 'set' and 'del')", err)
 	}
 	for _, call := range c.calls {
-		if call.Err = err; c.wroteNothing() {
+		call.Err = err
+		if c.wroteNothing() {
 			call.Uncommit()
 		}
 	}

@@ -55,7 +55,8 @@ func (p *payload) readReply(reply any) error {
 			return nil
 		}
 		size := max(len(reply)-endingSize, 0)
-		if found, ending = []any{nil}, reply[size:]; size > 0 {
+		found, ending = []any{nil}, reply[size:]
+		if size > 0 {
 			found[0] = reply[:size]
 		}
 	case []any:

@@ -31,7 +31,8 @@ import (
 // store that is down is no error: the outage mode covers it.
 func openStore(ctx context.Context, text string, config *ratelimit.Config) error {
 	scheme, rest, _ := strings.Cut(text, "://")
-	switch scheme = strings.ToLower(scheme); scheme {
+	scheme = strings.ToLower(scheme)
+	switch scheme {
 	case "memory":
 		return nil
 	case "memcached":

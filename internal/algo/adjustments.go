@@ -99,7 +99,8 @@ func (r *Record) resume() {
 	r.adjustments.pauseEnd = 0
 	for i := range r.windows {
 		if w := &r.windows[i]; w.algorithm == protocol.Bucket && w.used > 0 {
-			if w.used -= min(min(left, protocol.MaxBucket/w.tail)*w.tail, w.used); w.used == 0 {
+			w.used -= min(min(left, protocol.MaxBucket/w.tail)*w.tail, w.used)
+			if w.used == 0 {
 				w.clear()
 			}
 		}

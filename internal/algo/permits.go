@@ -39,7 +39,8 @@ func (w *window) rewrite(now int64, newEnd func(id uint64, end int64) int64) {
 	w.clear() // the new log overwrites the old, and never gets ahead of it
 	for entry := range slices.Chunk(old, permitSize) {
 		id, end := readPermit(entry)
-		if end = newEnd(id, end); end > now && end <= Latest {
+		end = newEnd(id, end)
+		if end > now && end <= Latest {
 			w.hold(id, end)
 		}
 	}
@@ -83,7 +84,8 @@ func (w *window) release(leases []uint64) {
 			kept = append(kept, entry...)
 		}
 	}
-	if w.log, w.used = kept, int64(len(kept)/permitSize); w.used == 0 {
+	w.log, w.used = kept, int64(len(kept)/permitSize)
+	if w.used == 0 {
 		w.clear()
 	}
 }

@@ -89,7 +89,8 @@ func (qs *queues) leave(q *queue) {
 	if q.members > qs.permits {
 		qs.waiting--
 	}
-	if q.members--; q.members == 0 {
+	q.members--
+	if q.members == 0 {
 		delete(qs.byAddress, q.address)
 	}
 }

@@ -107,7 +107,8 @@ func (b *Batch) Deserted() <-chan struct{} {
 	b.queue.mu.Lock()
 	defer b.queue.mu.Unlock()
 	if b.deserted == nil {
-		if b.deserted = make(chan struct{}); b.left == len(b.Calls) {
+		b.deserted = make(chan struct{})
+		if b.left == len(b.Calls) {
 			close(b.deserted)
 		}
 	}
@@ -119,11 +120,13 @@ func (b *Batch) Deserted() <-chan struct{} {
 func (q *Queue) abandon(c *Call, refund bool) (wasSent bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if c.refund = refund; c.batch != nil && c.batch.finished {
+	c.refund = refund
+	if c.batch != nil && c.batch.finished {
 		q.refund(c)
 	}
 	if b := c.batch; b != nil {
-		if b.left++; b.left == len(b.Calls) && b.deserted != nil {
+		b.left++
+		if b.left == len(b.Calls) && b.deserted != nil {
 			close(b.deserted)
 		}
 	}

@@ -92,7 +92,8 @@ func (c *listeningClock) keepTicking() {
 		} else {
 			runtime.Gosched()
 			c.listened.Add(int64(busyCredit(time.Since(start), timeout)))
-			if c.busyTicks++; c.busyTicks >= overloadTicks {
+			c.busyTicks++
+			if c.busyTicks >= overloadTicks {
 				c.lastOverload.Store(new(time.Now()))
 			}
 		}

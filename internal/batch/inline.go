@@ -71,7 +71,8 @@ func (q *Queue) sendInline(c *Call, now time.Time) {
 	b.Calls, c.batch = b.alone[:], &b.Batch
 	defer func() { b.finished = true }() // No other goroutine knows of b.
 	b.ctx = sharedDeadline{q.alarm.before(now.Add(c.Request.Timeout), c.Request.Timeout/16), c.ctx}
-	if q.Send(&b.ctx, &b.Batch); c.Err == nil {
+	q.Send(&b.ctx, &b.Batch)
+	if c.Err == nil {
 		q.clock.noteAnswer()
 	}
 }

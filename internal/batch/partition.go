@@ -36,7 +36,8 @@ func (q *Queue) partition(name string) *partition {
 		if q.partitions == nil {
 			q.partitions = make(map[string]*partition)
 		}
-		if p, q.spare = q.spare, nil; p == nil {
+		p, q.spare = q.spare, nil
+		if p == nil {
 			p = new(partition)
 		}
 		p.name = name
@@ -63,7 +64,8 @@ func (q *Queue) nextBatch(p *partition, now time.Time) *Batch {
 		if b != nil && len(b.Calls) == q.Size {
 			break
 		}
-		if taken++; c.Abandoned() {
+		taken++
+		if c.Abandoned() {
 			continue
 		}
 		if b == nil {

@@ -83,7 +83,8 @@ func (q *Queue) Do(ctx context.Context, partitionName, name string, req *protoco
 			q.recycle(c)
 		}
 		harmless := !wasSent || readOnly(req)
-		if now = time.Now(); nodeIsWell && harmless && try < maxTries && now.Before(deadline) {
+		now = time.Now()
+		if nodeIsWell && harmless && try < maxTries && now.Before(deadline) {
 			continue
 		}
 		if !wasSent {

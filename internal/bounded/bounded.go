@@ -60,7 +60,8 @@ func (m *Map[K, V]) Evict(spared K) (forgotten V) {
 		if seen == 0 || value.Worth() < forgotten.Worth() {
 			victim, forgotten = key, value
 		}
-		if seen++; seen == sampleSize {
+		seen++
+		if seen == sampleSize {
 			break
 		}
 	}

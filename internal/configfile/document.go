@@ -139,7 +139,8 @@ func (e *expansion) measure(n *yaml.Node) (int, error) {
 		if !complete {
 			return 0, Node{yaml: n}.Errorf("the alias *%.64s is inside its own anchor", n.Value)
 		}
-		if e.total += size; e.total > e.megabytes<<20 {
+		e.total += size
+		if e.total > e.megabytes<<20 {
 			return 0, Node{yaml: n}.Errorf("with its aliases written out, the file is larger than %d MB", e.megabytes)
 		}
 		return size, nil

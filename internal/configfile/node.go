@@ -96,7 +96,8 @@ func (n Node) Fields(want string, known []string) ([]Field, error) {
 		fields = append(fields, Field{name, key, value})
 	}
 	for _, other := range merged {
-		if other.merges++; other.merges > maxMerges {
+		other.merges++
+		if other.merges > maxMerges {
 			return nil, other.Errorf(`"<<" is nested more than %d deep`, maxMerges)
 		}
 		inherited, err := other.Fields(want, known)

@@ -91,7 +91,8 @@ func (l Limit) Notify(shares ...float64) Limit {
 		if !(rounded >= 1 && rounded <= float64(maxShare)) {
 			return l.mistaken(fmt.Sprintf("a threshold is %.6g%%, and must be from 0.01%% to %v", 100*share, maxShare))
 		}
-		if l.thresholds[i] = Share(rounded); i > 0 && l.thresholds[i] == l.thresholds[i-1] {
+		l.thresholds[i] = Share(rounded)
+		if i > 0 && l.thresholds[i] == l.thresholds[i-1] {
 			return l.mistaken(fmt.Sprintf("the threshold %v is there twice", l.thresholds[i]))
 		}
 	}
@@ -121,7 +122,8 @@ func (l Limit) checkBilling() error {
 
 func (l Limit) billingText() (text string) {
 	if l.Soft {
-		if text = " soft"; !l.Uncapped() {
+		text = " soft"
+		if !l.Uncapped() {
 			text += " to " + strconv.FormatInt(l.Count, 10)
 		}
 	}
@@ -188,7 +190,8 @@ var billingWord = regexp.MustCompile(`\b(?:soft|notify)\b`)
 // billingHint shows the grammar for text in which parseBilling has left one of its words unread.
 func billingHint(text string) error {
 	text, _, _ = cutClause(text, notifyClause)
-	if text, _, _ = cutClause(text, softClause); billingWord.MatchString(text) || leftOfBilling.MatchString(text) {
+	text, _, _ = cutClause(text, softClause)
+	if billingWord.MatchString(text) || leftOfBilling.MatchString(text) {
 		return errors.New(`want a limit, and then "soft" or "soft to CAP", and "notify" with percentages, as in "1000/month soft to 1500 notify 80% 100%"`)
 	}
 	return nil

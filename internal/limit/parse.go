@@ -246,7 +246,8 @@ func parseInFlight(text string) (l Limit, ok bool, err error) {
 	if err != nil {
 		return Limit{}, true, err
 	}
-	if l = InFlight(count); m[4] >= 0 {
+	l = InFlight(count)
+	if m[4] >= 0 {
 		lease, err := parseWindow(text[m[4]:m[5]])
 		if err != nil {
 			return Limit{}, true, fmt.Errorf(`want a lease such as "10s": %w`, err)

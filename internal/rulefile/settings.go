@@ -115,7 +115,8 @@ func (r ruleReader) readDefault(n configfile.Node, tiers []string) (string, erro
 	if err != nil {
 		return "", err
 	}
-	if name = configfile.InKnownCase(name, tiers); !slices.Contains(tiers, name) {
+	name = configfile.InKnownCase(name, tiers)
+	if !slices.Contains(tiers, name) {
 		return "", n.Unknown("tier", tiers)
 	}
 	return name, nil
@@ -218,7 +219,8 @@ func (r ruleReader) readLimits(n configfile.Node) (string, error) {
 		if err != nil {
 			return "", item.Wrap(err)
 		}
-		if limits = append(limits, policy.String()); len(limits) > 1 {
+		limits = append(limits, policy.String())
+		if len(limits) > 1 {
 			if _, err := ratelimit.ParsePolicy(strings.Join(limits, "; ")); err != nil {
 				return "", item.Wrap(err)
 			}

@@ -13,7 +13,8 @@ func (e *Entry) Refuse() (refunded []*Charge) {
 			u := &entry.outer.uses[i]
 			if c := u.Charge(); c == &u.Own && !c.Kept && c.Member().Charged() && !c.settled.Load() {
 				_ = c.Settle(e, 0)
-				if refunded = append(refunded, c); u.hooks().OnRefund != nil {
+				refunded = append(refunded, c)
+				if u.hooks().OnRefund != nil {
 					u.hooks().OnRefund(c)
 				}
 			}

@@ -172,7 +172,8 @@ func (r *raise) begin(e *Entry, alone bool) {
 func (r *raise) finish(e *Entry, refused bool) {
 	m, c, old := &r.use.Own.First, r.earlier, r.earlier.Member()
 	if m.Replaced {
-		if r.refunded = true; old.Charged() {
+		r.refunded = true
+		if old.Charged() {
 			c.Layer.OnSettle(e, old, m, -old.Units())
 		}
 	} else if m.Replaces != nil && !fault.MayHaveApplied(m.Err()) {
@@ -188,7 +189,8 @@ func (r *raise) finish(e *Entry, refused bool) {
 	default: // Another sub-request is served on the old charge, so it is made again, whether or not there is room.
 		again := &call.Member{Key: old.Key, Policy: old.Policy, Cost: old.Cost, Outage: old.Outage, LookupFailed: old.LookupFailed}
 		_ = call.Do(context.WithoutCancel(e), c.Layer.Next, protocol.Charge, e.LastFailure(), again)
-		if c.raise(again); again.Units() > 0 {
+		c.raise(again)
+		if again.Units() > 0 {
 			c.Layer.OnSettle(e, &call.Member{Key: again.Key, Policy: again.Policy, Result: again.WithoutCharge()}, again, again.Units())
 		}
 	}

@@ -89,7 +89,8 @@ func permitRace(t *testing.T, s Subject) {
 		if !assert.NoError(t, err) || !res.Allowed {
 			return
 		}
-		if assert.LessOrEqual(t, held.Add(1), int64(5)); i%3 > 0 {
+		assert.LessOrEqual(t, held.Add(1), int64(5))
+		if i%3 > 0 {
 			held.Add(-1)
 			req.Op, req.Cost, req.Lease, req.Leases = protocol.Release, 0, 0, []uint64{req.Lease}
 			_, err = s.Do(t.Context(), req)

@@ -103,7 +103,8 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, calend
 			j := len(charges) - 1 - rng.IntN(min(len(charges), 8))
 			c := charges[j]
 			charges = slices.Delete(charges, j, j+1)
-			if req.Limits = c.policy.Limits; n > 3 {
+			req.Limits = c.policy.Limits
+			if n > 3 {
 				req.Op, req.Cost = protocol.Charge, 0
 			}
 			req.Refund, req.Receipt, refunded = pick(rng, c.receipt.Cost, 1+rng.Int64N(c.receipt.Cost)), c.receipt, c.charge
@@ -169,7 +170,8 @@ func largeLimits(t *testing.T, s Subject) {
 		require.LessOrEqual(t, least, req.Limits[0].Count, "request %d", i)
 		require.GreaterOrEqual(t, res.Usage[0].Used, least, "request %d", i)
 		require.LessOrEqual(t, res.Usage[0].Used, most, "request %d", i)
-		if mustPass = !res.Allowed; mustPass {
+		mustPass = !res.Allowed
+		if mustPass {
 			refusals++
 			clock.Add(res.Wait().Milliseconds())
 		}

@@ -133,7 +133,8 @@ func (line *timeline) replay(t *testing.T, s Subject) {
 		passes := 0
 		for n := range int64(max(step.Times, 1)) {
 			clock.Store(step.At.millis() + n*step.Every.millis())
-			if res = do(t, st, req); res.Allowed {
+			res = do(t, st, req)
+			if res.Allowed {
 				passes++
 				receipts[step.Name] = res.Receipt
 			}

@@ -71,7 +71,8 @@ func (r *runner) turn(s *server) {
 		n, limit = math.MaxInt32, r.lasts/turns
 	}
 	before := s.cpu()
-	if r.load(r.handler, r.addrs, r.callers, n, limit); !r.memory {
+	r.load(r.handler, r.addrs, r.callers, n, limit)
+	if !r.memory {
 		r.redisCPU += s.cpu() - before
 	}
 }

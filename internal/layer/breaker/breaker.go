@@ -151,11 +151,13 @@ func (l *Layer) failed(key protocol.Key, sent time.Time, err error, calls int) {
 		l.failing.Add(1)
 	}
 	n.failures += calls
-	if n.open = n.failures >= threshold; n.open && n.downSince.IsZero() {
+	n.open = n.failures >= threshold
+	if n.open && n.downSince.IsZero() {
 		n.downSince = time.Now()
 		l.Logger().Error("ratelimit: store outage started", "node", n.name, "error", err)
 	}
-	if n.idle.Store(0); !n.probing {
+	n.idle.Store(0)
+	if !n.probing {
 		n.probing = true
 		l.probeSoon(n, key)
 	}

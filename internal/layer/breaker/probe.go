@@ -40,7 +40,8 @@ func (l *Layer) probeSoon(n *node, key protocol.Key) {
 		wanted := n.idle.Add(1) < idleProbes || l.Awaited()
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		if n.probing = n.failures > 0 && wanted; n.probing {
+		n.probing = n.failures > 0 && wanted
+		if n.probing {
 			l.probeSoon(n, key)
 		} else {
 			n.open = false // The next request finds out, and one failure opens the breaker again.
@@ -55,7 +56,8 @@ func (l *Layer) abandoned(key protocol.Key) {
 	n := l.node(&key)
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if n.abandoned++; n.abandoned > 1 {
+	n.abandoned++
+	if n.abandoned > 1 {
 		return
 	}
 	go func() {

@@ -105,7 +105,8 @@ func (cs *counters) refund(charge *localCharge, limits []protocol.Limit, units i
 		if leftOut(part.limit) || countedAt >= part.expires || back == 0 { // A charge that had left the window is not in the batch.
 			continue
 		}
-		if b.units -= back; b.sentAt != 0 {
+		b.units -= back
+		if b.sentAt != 0 {
 			queued = c.queue(refund{[]protocol.Limit{part.limit}, &b.receipt, charge.receipt.Cost, back}, clock.Now) || queued
 		}
 	}

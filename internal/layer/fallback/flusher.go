@@ -73,7 +73,8 @@ func (l *Layer) flushAll() {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	f.retries++
-	if f.running = f.again || missed.Load() && f.retries < maxRetries; f.running {
+	f.running = f.again || missed.Load() && f.retries < maxRetries
+	if f.running {
 		time.AfterFunc(flushDelay, l.flushAll)
 	}
 }

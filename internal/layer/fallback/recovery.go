@@ -59,7 +59,8 @@ func (l *Layer) exceedsShare(c *call.Call) bool {
 func (l *Layer) refuseLocally(members []*call.Member) (refused bool) {
 	for _, m := range members {
 		local := *m
-		if l.lookAtCounter(&local, share(m), errRecovering); local.Refused() {
+		l.lookAtCounter(&local, share(m), errRecovering)
+		if local.Refused() {
 			m.Result, refused = local.Result, true
 			l.endWaitWithRecovery(m)
 		}

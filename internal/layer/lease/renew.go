@@ -61,7 +61,8 @@ func (l *Layer) endTurn(s *leaseSet, began time.Time, err error) {
 	now := time.Now()
 	s.inRound = false
 	maps.DeleteFunc(s.unreleased, func(_ uint64, p unreleased) bool { return !now.Before(p.ends) })
-	switch l.tidy(s); {
+	l.tidy(s)
+	switch {
 	case l.sets[s.key] != s:
 	case err != nil && !fault.Permanent(err) || len(s.unreleased) > 0:
 		l.setDue(s, now.Add(s.retryAfter()))
@@ -160,7 +161,8 @@ func (l *Layer) update(s *leaseSet, p *permit, r renewal, refused bool, err erro
 	now := time.Now()
 	switch {
 	case refused:
-		if p.ends = (time.Time{}); p.noRoomSince.IsZero() {
+		p.ends = (time.Time{})
+		if p.noRoomSince.IsZero() {
 			p.noRoomSince = now
 		}
 		// Divided limits leave room for every instance's permits. What fills it just after an
@@ -177,7 +179,8 @@ func (l *Layer) update(s *leaseSet, p *permit, r renewal, refused bool, err erro
 	}
 	p.sent = p.sent || fault.MayHaveApplied(err)
 	// Under Refuse, a permit is lost as soon as the store may drop it before the next try.
-	if lost = p.mode.Kind == call.Refuse && !p.ends.After(now.Add(s.retryAfter())); lost {
+	lost = p.mode.Kind == call.Refuse && !p.ends.After(now.Add(s.retryAfter()))
+	if lost {
 		p.ends = time.Time{}
 	}
 	return lost

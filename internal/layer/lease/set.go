@@ -96,7 +96,8 @@ func (l *Layer) tidy(s *leaseSet) {
 	if len(s.held)+len(s.unreleased) > 0 || l.sets[s.key] != s {
 		return
 	}
-	if delete(l.sets, s.key); len(l.sets) == 0 {
+	delete(l.sets, s.key)
+	if len(l.sets) == 0 {
 		l.sets = nil // A map never shrinks.
 		l.stopTimer()
 	}

@@ -29,7 +29,8 @@ func (l *Layer) ahead(w *waiter) *queue {
 	for _, key := range w.queue.keys {
 		seen := 0
 		for q := range l.waitingOn[key] {
-			if seen++; seen > maxRivals {
+			seen++
+			if seen > maxRivals {
 				break
 			}
 			if q != w.queue && q.goesBefore(w) {
@@ -88,7 +89,8 @@ func (w *waiter) yieldTo(q *queue) {
 	if w.yieldsTo != nil {
 		delete(w.yieldsTo.yielding, w)
 	}
-	if w.yieldsTo = q; q != nil {
+	w.yieldsTo = q
+	if q != nil {
 		if q.yielding == nil {
 			q.yielding = map[*waiter]bool{}
 		}
@@ -113,7 +115,8 @@ func (x *index) add(q *queue) {
 
 func (x *index) remove(q *queue) {
 	for _, key := range q.keys {
-		if delete((*x)[key], q); len((*x)[key]) == 0 {
+		delete((*x)[key], q)
+		if len((*x)[key]) == 0 {
 			delete(*x, key)
 		}
 	}

@@ -56,7 +56,8 @@ const (
 func (l *Layer) join(w *waiter) bool {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if w.queue = l.queues[w.queueID()]; w.queue == nil {
+	w.queue = l.queues[w.queueID()]
+	if w.queue == nil {
 		w.queue = l.open(w)
 	}
 	l.arrivals++
@@ -142,7 +143,8 @@ func (l *Layer) leave(w *waiter, a *answer) {
 	q.waiters.Remove(w.element)
 	w.yieldTo(nil)
 	q.wakeYielding()
-	if w.element = nil; w.waiting {
+	w.element = nil
+	if w.waiting {
 		l.count(w, -1)
 		if a != nil {
 			q.record(w, a)
@@ -173,7 +175,8 @@ func (l *Layer) admit(w *waiter) bool {
 			return false
 		}
 	}
-	if w.waiting = true; !q.last.lacksPermit() {
+	w.waiting = true
+	if !q.last.lacksPermit() {
 		w.lateness = lateness
 	}
 	l.count(w, +1)
@@ -183,7 +186,8 @@ func (l *Layer) admit(w *waiter) bool {
 func (l *Layer) count(w *waiter, sign int) {
 	q := w.queue
 	l.waiting += sign
-	switch q.waiting += sign; {
+	q.waiting += sign
+	switch {
 	case q.waiting == 0:
 		l.waitingOn.remove(q)
 	case q.waiting == 1 && sign > 0:

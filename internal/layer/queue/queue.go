@@ -119,7 +119,8 @@ func (l *Layer) step(ctx context.Context, w *waiter) (decided bool) {
 func (l *Layer) ask(ctx context.Context, op protocol.Op, w *waiter) *answer {
 	members := w.call.Members
 	for _, m := range members {
-		if m.Result = (call.Result{}); w.waiting && m.Patience != nil {
+		m.Result = (call.Result{})
+		if w.waiting && m.Patience != nil {
 			m.Fresh = true
 			m.Policy, m.LookupFailed = m.Patience.Choose()
 		}

@@ -52,7 +52,8 @@ func newWaiter(ctx context.Context, c *call.Call) *waiter {
 	for _, m := range c.Members {
 		d := demand{key: keyhash.Of(&m.Key), cost: m.Cost, limits: m.Policy.Limits, reserve: m.Reserve, needsPermit: m.NeedsPermit && m.Policy.InFlight() != nil}
 		if m.Patient() {
-			if d.until = w.arrived.Add(min(m.Patience.Max, protocol.MaxDuration)); hasDeadline && deadline.Before(d.until) {
+			d.until = w.arrived.Add(min(m.Patience.Max, protocol.MaxDuration))
+			if hasDeadline && deadline.Before(d.until) {
 				d.until = deadline
 			}
 		}

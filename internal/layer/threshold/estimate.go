@@ -58,7 +58,8 @@ func (l *Layer) countEstimates(ctx context.Context, c *call.Call) error {
 		if c.Op != protocol.Take {
 			break
 		}
-		if m.Provisional = m.Provisional && notifies(m) && isWorthCounting(m); m.Provisional {
+		m.Provisional = m.Provisional && notifies(m) && isWorthCounting(m)
+		if m.Provisional {
 			defer withEstimates(m)()
 		}
 	}

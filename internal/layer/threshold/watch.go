@@ -130,7 +130,8 @@ func (w *watch) note(m *call.Member) (first bool) {
 		if crosses && c.decided { // What was seen before the usage fell says nothing of it now.
 			c.reached = nil
 		}
-		if c.crossed = c.crossed || crosses; c.isOpen() {
+		c.crossed = c.crossed || crosses
+		if c.isOpen() {
 			w.news, first = w.news+1, first || isNew || crosses
 		}
 	})
@@ -148,7 +149,8 @@ func (l *Layer) checkLater(w *watch) {
 		}
 		l.watches.mu.Lock()
 		defer l.watches.mu.Unlock()
-		if w.timer, w.retries = nil, w.retries+1; w.undecided() {
+		w.timer, w.retries = nil, w.retries+1
+		if w.undecided() {
 			l.checkLater(w)
 		}
 	})

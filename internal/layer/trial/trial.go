@@ -20,7 +20,8 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 		if m.Policy.Trial == nil {
 			continue
 		}
-		if m.Trial = follow(c, m, err); m.Trial != nil {
+		m.Trial = follow(c, m, err)
+		if m.Trial != nil {
 			_ = call.Do(ctx, l.Next, c.Op, c.LastFailure, m.Trial) // The trial's result has the error.
 		}
 	}

@@ -132,7 +132,8 @@ func (p *parser) parseFormat(line string, e *Entry) (err error) {
 			return err
 		}
 	}
-	if e.Start, e.Client = startOf(end, e.Duration), client; strings.HasSuffix(p.format.client, "forwarded_for") {
+	e.Start, e.Client = startOf(end, e.Duration), client
+	if strings.HasSuffix(p.format.client, "forwarded_for") {
 		e.setClients(client)
 	}
 	if request != "" {

@@ -72,7 +72,8 @@ func (p *parser) readCaddy(l *caddyLine, e *Entry) error {
 		p.setHeader(e, name, strings.Join(values, ", "))
 	}
 	peer := cmp.Or(r.RemoteIP, r.RemoteAddr)
-	if e.Client = cmp.Or(r.ClientIP, peer); e.Client != peer {
+	e.Client = cmp.Or(r.ClientIP, peer)
+	if e.Client != peer {
 		e.ForwardedFor = "" // Caddy has followed it already.
 	}
 	return e.setRequest(r.Method, r.URI)

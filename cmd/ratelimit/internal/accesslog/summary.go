@@ -38,12 +38,14 @@ type stretch struct {
 func (s *Summary) Covers(window time.Duration) bool { return s.To.Sub(s.From) >= window*9/10 }
 
 func (s *Summary) count(e *Entry) {
-	if s.Requests++; e.Start.Nanosecond() == 0 {
+	s.Requests++
+	if e.Start.Nanosecond() == 0 {
 		s.wholeTimes++
 	}
 	at, number := e.Start.Truncate(time.Microsecond).UTC(), e.Start.Unix()/3600
 	hour := s.hours[number]
-	if hour.requests++; hour.requests == 1 || at.Before(hour.from) {
+	hour.requests++
+	if hour.requests == 1 || at.Before(hour.from) {
 		hour.from = at
 	}
 	if at.After(hour.to) {
@@ -104,7 +106,8 @@ func newSkipped(file string, number int, line string, cause error) *Skipped {
 // skip counts a line. Most logs have some without a request, so the first that is really unreadable is shown in place of those.
 func (s *Summary) skip(file string, number int, line string, cause error) {
 	noRequest := errors.Is(cause, errNoRequest)
-	if s.SkippedLines++; noRequest {
+	s.SkippedLines++
+	if noRequest {
 		s.WithoutRequest++
 	}
 	if s.FirstSkipped == nil || s.FirstSkipped.noRequest && !noRequest {

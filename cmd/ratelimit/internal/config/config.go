@@ -178,7 +178,8 @@ func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	if f.Upstream != "" || f.ForwardAuth != "" {
 		s.Upstream, s.ForwardAuth = f.Upstream, f.ForwardAuth
 	}
-	if s.Listen, s.Store = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store); f.TrustedProxies != nil {
+	s.Listen, s.Store = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store)
+	if f.TrustedProxies != nil {
 		s.TrustedProxies = f.TrustedProxies
 	}
 	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, s.checkStore)}

@@ -168,7 +168,8 @@ func readKey(n configfile.Node) (hash accounts.Hash, caller accounts.Caller, _ e
 	for _, f := range fields {
 		switch text := f.Value.String(); f.Name {
 		case "sha256":
-			if hash, hasHash = parseHash(text); !hasHash {
+			hash, hasHash = parseHash(text)
+			if !hasHash {
 				return hash, caller, f.Value.Errorf(`want the 64 hexadecimal digits of the key's SHA-256; "ratelimit key --stdin" hashes a key`)
 			}
 		case "account":

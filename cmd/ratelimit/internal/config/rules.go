@@ -77,7 +77,8 @@ func (r *Rule) Counts(status int) bool {
 // ByAddress returns a rule that limits all requests by their address.
 func ByAddress(name string, policy ratelimit.Policy) Rule {
 	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy)}
-	if r.InFlight = hasLimitInFlight(policy); r.InFlight {
+	r.InFlight = hasLimitInFlight(policy)
+	if r.InFlight {
 		r.needsResponse = fmt.Errorf("a limit in flight: %w", errNoResponse)
 	}
 	return r
@@ -308,7 +309,8 @@ func readOutage(n configfile.Node) (ratelimit.OutageMode, error) {
 	mode, argument, _ := strings.Cut(text, " ")
 	instances, _ := strconv.Atoi(cmp.Or(strings.TrimSpace(argument), "1"))
 	limit, notLimit := ratelimit.ParseLimit(argument)
-	switch mode = strings.ToLower(mode); {
+	mode = strings.ToLower(mode)
+	switch {
 	case mode == "local" && instances >= 1:
 		return ratelimit.OutageLocal(instances), nil
 	case mode == "allow" && argument == "":

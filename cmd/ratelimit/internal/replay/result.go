@@ -58,7 +58,8 @@ type Refusals struct {
 }
 
 func (r *Refusals) add(at time.Time) {
-	if r.Refused++; r.Refused == 1 {
+	r.Refused++
+	if r.Refused == 1 {
 		r.First = at
 	}
 	r.Last = at

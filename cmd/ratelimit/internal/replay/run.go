@@ -125,7 +125,8 @@ func (r *run) replay(req *request) error {
 	admitted := r.rules.Decide(httpRequest, status, func(i int, d *ratelimit.Decision) {
 		rule := r.outcome.Rules[i]
 		meter := rule.measure(d, r.now, r.rules.Rules()[i].Counts(status))
-		if mostKeys = max(mostKeys, len(rule.Meters)); !d.Allowed {
+		mostKeys = max(mostKeys, len(rule.Meters))
+		if !d.Allowed {
 			rule.refuse(r.caller(key, req), d, meter, r.now)
 		}
 	})
@@ -133,12 +134,14 @@ func (r *run) replay(req *request) error {
 		r.period++
 	}
 	period := &r.outcome.Timeline[r.period]
-	if period.Requests++; !admitted {
+	period.Requests++
+	if !admitted {
 		period.Refused++
 		r.outcome.Refused++
 		r.caller(key, req).add(r.now)
 	}
-	if r.untilSweep--; r.untilSweep < 0 {
+	r.untilSweep--
+	if r.untilSweep < 0 {
 		r.untilSweep = max(sweepEvery, r.sweep())
 	}
 	if mostKeys > MaxCallers {
@@ -190,7 +193,8 @@ func (rule *Rule) refuse(c *Caller, d *ratelimit.Decision, meter Meter, now time
 		i, c.Rules = len(c.Rules), append(c.Rules, &CallerRule{Name: rule.Name, Key: NameOf(d.Key), Peaks: []string{}, rule: rule, meter: meter})
 		rule.CallersRefused++
 	}
-	if c.Rules[i].Refused++; !d.BannedUntil.IsZero() && !c.Rules[i].Banned {
+	c.Rules[i].Refused++
+	if !d.BannedUntil.IsZero() && !c.Rules[i].Banned {
 		c.Banned, c.Rules[i].Banned = true, true
 		rule.CallersBanned++
 	}
@@ -213,7 +217,8 @@ func (r *run) finish() *Outcome {
 	o := r.outcome // a copy, so that the limiter can be collected
 	o.Callers, o.CallersRefused = len(r.requests), len(r.affected)
 	for key, c := range r.affected {
-		if c.Requests = r.requests[key]; c.Banned {
+		c.Requests = r.requests[key]
+		if c.Banned {
 			o.CallersBanned++
 		}
 		for _, by := range c.Rules {

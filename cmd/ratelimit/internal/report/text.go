@@ -124,7 +124,8 @@ func SuggestionText(s *suggest.Suggestion) string {
 		for _, o := range s.Outliers[:min(len(s.Outliers), callersInText)] {
 			rows = append(rows, []string{cut(48, o.Caller), o.Rule, o.Peak, o.Usual, number(o.Refused)})
 		}
-		if t.table(rows); len(s.Outliers) > callersInText {
+		t.table(rows)
+		if len(s.Outliers) > callersInText {
 			t.lines("  ", "and more, which --html and --json list")
 		}
 	}

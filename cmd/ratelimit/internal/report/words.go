@@ -30,7 +30,8 @@ func plain(text string) string {
 
 // cut is plain for a column that has room for so many characters.
 func cut(size int, text string) string {
-	if text = plain(text); utf8.RuneCountInString(text) > size {
+	text = plain(text)
+	if utf8.RuneCountInString(text) > size {
 		return string([]rune(text)[:size-1]) + "…"
 	}
 	return text

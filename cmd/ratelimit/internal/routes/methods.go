@@ -84,7 +84,8 @@ func isMethodField(name string) bool {
 func methodsInQuery(query string) (named []string) {
 	for field := range strings.FieldsFuncSeq(query, func(c rune) bool { return c == '&' || c == ';' }) {
 		name, value, _ := strings.Cut(field, "=")
-		if name, _ = url.QueryUnescape(name); isMethodField(name) {
+		name, _ = url.QueryUnescape(name)
+		if isMethodField(name) {
 			value, _ = url.QueryUnescape(value)
 			named = append(named, value)
 		}

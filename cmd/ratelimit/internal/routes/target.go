@@ -54,7 +54,8 @@ func isAbsolute(target string) bool {
 func hasDotSegment(path string) bool {
 	for segment := range strings.FieldsFuncSeq(path, func(c rune) bool { return c == '/' || c == '\\' }) {
 		segment, _, _ = strings.Cut(segment, ";")
-		if segment = strings.TrimSpace(segment); segment == "." || segment == ".." {
+		segment = strings.TrimSpace(segment)
+		if segment == "." || segment == ".." {
 			return true
 		}
 	}

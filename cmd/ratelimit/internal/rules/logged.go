@@ -94,7 +94,8 @@ func (l *Logged) check(a *admission, groups []*ratelimit.Group, r *http.Request,
 		decided(v.Request().Context())
 		return false
 	}
-	if admitted = l.check(a, groups[1:], v.Request(), status, decided); admitted {
+	admitted = l.check(a, groups[1:], v.Request(), status, decided)
+	if admitted {
 		v.Status(status)
 	} else {
 		a.refund(v.Request().Context())

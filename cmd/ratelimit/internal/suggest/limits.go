@@ -50,7 +50,8 @@ func dimensionsOf(rule *replay.Rule, kind Kind, log *accesslog.Summary) (dimensi
 func usualPeak(p *replay.Peaks) int {
 	below := (p.Keys - 1) * 9 / 10
 	for _, c := range p.Counts {
-		if below -= c.Keys; below < 0 {
+		below -= c.Keys
+		if below < 0 {
 			return c.Peak
 		}
 	}
