@@ -102,12 +102,6 @@ func (t *ruleTraffic) seen() (routes, kinds []string) {
 	return slices.Sorted(maps.Keys(t.routes)), slices.Sorted(maps.Keys(t.kinds))
 }
 
-func (t *ruleTraffic) seenKinds() []string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Sorted(maps.Keys(t.kinds))
-}
-
 // recent returns what the sketches of the rules hold, by the name of each record.
 func (t *traffic) recent(rules ruleSet) map[string]recent {
 	all, minute := map[string]recent{}, time.Now().Unix()/60

@@ -19,7 +19,8 @@ func (h *handler) kindsOf(rule string) []string {
 	if rule == failedAuthRule {
 		return []string{"ip"}
 	}
-	return h.traffic.of(rule).seenKinds()
+	_, kinds := h.traffic.of(rule).seen()
+	return kinds
 }
 
 // isBeside reports whether r is in a change to every rule only for completeness, as its rule
@@ -66,7 +67,7 @@ func (h *handler) routeWarning(c change, r record) string {
 
 func (h *handler) hasTraffic(rules ruleSet) bool {
 	for rule := range rules {
-		if len(h.traffic.of(rule).seenKinds()) > 0 {
+		if _, kinds := h.traffic.of(rule).seen(); len(kinds) > 0 {
 			return true
 		}
 	}

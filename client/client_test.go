@@ -174,7 +174,7 @@ func TestScopesAreApart(t *testing.T) {
 		other, _ := send(t, rt, "http://b.test/", nil)
 		assert.Equal(t, []int{200, 200, 200, 200, 200}, []int{other, get(t, rt), get(t, rt, "X-API-Key", "1"), get(t, rt, "X-API-Key", "2"), get(t, rt, "Token", "3")})
 		assert.Less(t, elapsed(), 0.1)
-		for i := range 200 { // enough scopes to prune, which must keep the waits
+		for i := range 200 { // other scopes, which must keep the waits
 			get(t, rt, "Token", "t"+strconv.Itoa(i))
 		}
 		assert.Equal(t, 200, get(t, rt, "X-API-Key", "1"))

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"github.com/ratelimit/ratelimit/internal/bounded"
 )
 
 // A scopeID names the requests that share a quota. It is a hash, so that no
@@ -25,33 +27,35 @@ func scopeOf(req *http.Request, extra string) scopeID {
 	return sha256.Sum256(text)
 }
 
-// maxIdleScopes is how many scopes with no request under way outlast a pruning.
-// To forget one costs a refusal at worst.
-const maxIdleScopes = 10_000
+// maxScopes is how many scopes a transport remembers. To forget one costs a refusal at worst.
+const maxScopes = 10_000
 
-// scopes holds the quota of each scope that is in use or has to wait.
+// scopes holds the quota of each scope.
 type scopes struct {
-	mu      sync.Mutex
-	byID    map[scopeID]*scope
-	pruneAt int
+	mu   sync.Mutex
+	byID bounded.Map[scopeID, *scope]
 }
 
 type scope struct {
 	quota *quota
-	users int // It is guarded by scopes.mu.
+	users int // requests under way; it is guarded by scopes.mu
 }
 
-// acquire returns a scope, which is kept at least until it is released.
+// Worth keeps the scopes that are in use, and then those that have to wait.
+func (s *scope) Worth() float64 {
+	if s.users == 0 && s.quota.closedAt(time.Now()) {
+		return 0.5
+	}
+	return float64(s.users)
+}
+
 func (ss *scopes) acquire(id scopeID) *scope {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
-	s := ss.byID[id]
+	s := ss.byID.Get(id)
 	if s == nil {
-		if len(ss.byID) >= ss.pruneAt {
-			ss.prune()
-		}
 		s = &scope{quota: newQuota()}
-		ss.byID[id] = s
+		ss.byID.Put(id, s, maxScopes)
 	}
 	s.users++
 	return s
@@ -61,18 +65,4 @@ func (ss *scopes) release(s *scope) {
 	ss.mu.Lock()
 	defer ss.mu.Unlock()
 	s.users--
-}
-
-// prune runs each time that the map has doubled, so its cost per scope is constant.
-func (ss *scopes) prune() {
-	kept, idle, now := make(map[scopeID]*scope), 0, time.Now()
-	for id, s := range ss.byID {
-		if s.users > 0 {
-			kept[id] = s
-		} else if idle < maxIdleScopes && s.quota.closedAt(now) {
-			kept[id] = s
-			idle++
-		}
-	}
-	ss.byID, ss.pruneAt = kept, 2*len(kept)+64
 }

@@ -71,6 +71,18 @@ func openAt(t *testing.T, addr string, now func() time.Time) store.Store {
 	}}
 }
 
+// OnRedis and OnLua54 start a server, and return a way to open stores on it whose clock a test moves.
+func OnRedis(t *testing.T) func(*testing.T, func() time.Time) store.Store {
+	return openerFor(testserver.Redis(t).Addr)
+}
+func OnLua54(t *testing.T) func(*testing.T, func() time.Time) store.Store {
+	return openerFor(startLua54(t))
+}
+
+func openerFor(addr string) func(*testing.T, func() time.Time) store.Store {
+	return func(t *testing.T, now func() time.Time) store.Store { return openAt(t, addr, now) }
+}
+
 // The tests of this package that run in parallel give each request a minute. They start when those
 // with short deadlines, and those that count goroutines, have ended.
 func TestConformance(t *testing.T) {
@@ -78,7 +90,7 @@ func TestConformance(t *testing.T) {
 	addr := testserver.Redis(t).Addr
 	storetest.Run(t, storetest.Subject{
 		Open:   func(t *testing.T) store.Store { return New(connect(t, redis.Options{Addr: addr})) },
-		OpenAt: func(t *testing.T, now func() time.Time) store.Store { return openAt(t, addr, now) },
+		OpenAt: openerFor(addr),
 	})
 }
 
@@ -97,7 +109,7 @@ func TestConformanceOfOtherPaths(t *testing.T) {
 	}
 }
 
-// Miniredis compiles the script anew for each of over ten thousand calls.
+// Miniredis compiles the script anew for each call.
 func TestSlow_ConformanceOnMiniredis(t *testing.T) {
 	shared := miniredis.RunT(t)
 	storetest.Run(t, storetest.Subject{

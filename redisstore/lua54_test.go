@@ -164,7 +164,7 @@ func TestSlow_ConformanceOnLua54(t *testing.T) {
 	}
 	storetest.Run(t, storetest.Subject{
 		Open:   func(t *testing.T) store.Store { return open(t) },
-		OpenAt: func(t *testing.T, now func() time.Time) store.Store { return openAt(t, addr, now) },
+		OpenAt: openerFor(addr),
 	})
 	t.Run("index", func(t *testing.T) {
 		storetest.RunIndex(t, func(t *testing.T) store.Index { return open(t, Prefix("rl:"+rand.Text())).Index() })

@@ -82,8 +82,7 @@ func Run(t *testing.T, s Subject) {
 	}
 	if s.OpenAt != nil {
 		checks = append(checks, []check{
-			{"Timelines", timelines}, {"Model", againstModel}, {"LargeLimits", largeLimits}, {"Copies", copies},
-			{"Regrant", regrant}, {"Boost", boost}, {"Pause", pause}, {"Claim", claim}, {"Forgotten", forgotten}, {"ZoneNames", zoneNames},
+			{"Timelines", timelines}, {"Regrant", regrant}, {"Boost", boost}, {"Pause", pause}, {"Claim", claim}, {"Forgotten", forgotten}, {"ZoneNames", zoneNames},
 		}...)
 	}
 	for _, c := range checks {

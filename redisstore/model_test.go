@@ -1,4 +1,4 @@
-package storetest
+package redisstore_test
 
 import (
 	"math"
@@ -329,4 +329,37 @@ func (m *model) report(now int64, req *protocol.Request, res *protocol.Result) {
 	if m.strikes > 0 {
 		s.Strikes, s.NextStrike = m.strikes, until(now, m.struck)
 	}
+}
+
+func isInFlight(l protocol.Limit) bool { return l.Algorithm == protocol.InFlight }
+
+// modelPermits has the end of each lease that has not been released, even if that is past.
+type modelPermits map[uint64]int64
+
+func (m *model) permitUsage(now int64, l protocol.Limit, req *protocol.Request) protocol.Usage {
+	u := protocol.Usage{InFlight: true, Capacity: m.scaled(now, l.Count)}
+	for _, end := range m.permits {
+		if end > now {
+			u.Used++
+		}
+	}
+	switch {
+	case req.Lease == 0 || u.Used < u.Capacity:
+	case l.Count == 0:
+		u.Wait = protocol.Forever
+	default:
+		u.Wait = time.Second
+	}
+	return u
+}
+
+func (m *model) renew(now int64, l protocol.Limit, leases []uint64) (lost []uint64) {
+	for _, id := range leases {
+		if u := m.permitUsage(now, l, new(protocol.Request)); m.permits[id] > now || u.Used < u.Capacity {
+			m.permits[id] = max(m.permits[id], end(now, l.Window))
+		} else {
+			lost = append(lost, id)
+		}
+	}
+	return lost
 }

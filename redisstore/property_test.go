@@ -1,9 +1,11 @@
-package storetest
+package redisstore_test
 
 import (
 	"fmt"
+	"maps"
 	"math/rand/v2"
 	"slices"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -11,8 +13,54 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/protocol"
+	"github.com/ratelimit/ratelimit/memstore"
+	"github.com/ratelimit/ratelimit/redisstore"
 	"github.com/ratelimit/ratelimit/store"
 )
+
+// The algorithm is written twice: in Lua, and in Go for all the other stores. Both have to agree with the model.
+func TestTheScriptAgreesWithTheModel(t *testing.T) { checkProperties(t, redisstore.OnRedis(t)) }
+
+func TestSlow_TheScriptAgreesWithTheModelOnLua54(t *testing.T) {
+	checkProperties(t, redisstore.OnLua54(t))
+}
+
+func TestGoAgreesWithTheModel(t *testing.T) {
+	checkProperties(t, func(_ *testing.T, now func() time.Time) store.Store { return memstore.New(memstore.Clock(now)) })
+}
+
+// An opener returns a store that takes the time from now.
+type opener = func(t *testing.T, now func() time.Time) store.Store
+
+func checkProperties(t *testing.T, open opener) {
+	t.Parallel()
+	t.Run("Model", func(t *testing.T) { againstModel(t, open) })
+	t.Run("LargeLimits", func(t *testing.T) { largeLimits(t, open) })
+	t.Run("Copies", func(t *testing.T) { copies(t, open) })
+}
+
+// A clock is moved by hand, in milliseconds from a time that is ahead of the real one, and round in no unit.
+type clock struct{ atomic.Int64 }
+
+func (c *clock) now() time.Time { return time.UnixMilli(1_994_452_823_456 + c.Load()) }
+
+func start(t *testing.T, open opener) (store.Store, *clock) {
+	c := new(clock)
+	return open(t, c.now), c
+}
+
+func newKey() protocol.Key { return protocol.Key{Rule: "model", ID: fmt.Sprint(rand.Uint64())} }
+
+func take(count int64, window time.Duration) protocol.Request {
+	return protocol.Request{Op: protocol.Take, Key: newKey(), Timeout: time.Minute, Cost: 1, Limits: []protocol.Limit{{Count: count, Window: window}}}
+}
+
+func do(t *testing.T, s store.Store, req protocol.Request) protocol.Result {
+	t.Helper()
+	res, err := s.Do(t.Context(), req)
+	require.NoError(t, err)
+	return res
+}
 
 func pick[T any](rng *rand.Rand, from ...T) T { return from[rng.IntN(len(from))] }
 
@@ -57,22 +105,22 @@ func withCalendar(rng *rand.Rand, req protocol.Request) protocol.Request {
 
 // againstModel sends random requests to the store and the model, which must agree on everything.
 // Runs with calendar limits also have grants, and leaps of days.
-func againstModel(t *testing.T, s Subject) {
+func againstModel(t *testing.T, open opener) {
 	for seed := range uint64(40) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			st, clock := openAt(t, s)
+			st, clock := start(t, open)
 			modelRun(t, st, clock, rand.New(rand.NewPCG(seed, 1)), seed%3 == 1, seed%10 < 3)
 		})
 	}
 }
 
 func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, calendars, permits bool) {
-	type open struct {
+	type unsettled struct {
 		policy  protocol.Request
 		receipt protocol.Receipt
 		charge  modelCharge
 	}
-	var charges []open
+	var charges []unsettled
 	m, key := model{windows: map[shape]*modelWindow{}, permits: modelPermits{}}, newKey()
 	period := pick(rng, 400*time.Millisecond, 3*time.Second)
 	pace := pick[int64](rng, 30, 200, 1000)
@@ -129,7 +177,7 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, calend
 		want, charge := m.do(clock.now().UnixMilli(), &req, refunded)
 		if charge != nil {
 			require.Equal(t, req.Cost, got.Receipt.Cost, "request %d: the receipt's cost", i)
-			charges = append(charges, open{req, got.Receipt, charge})
+			charges = append(charges, unsettled{req, got.Receipt, charge})
 		}
 		require.True(t, want.Now.Equal(got.Now), "request %d: the time is %v, not %v", i, got.Now, want.Now)
 		want.Now, want.Receipt, want.Forgotten = got.Now, got.Receipt, got.Forgotten
@@ -140,9 +188,9 @@ func modelRun(t *testing.T, st store.Store, clock *clock, rng *rand.Rand, calend
 
 // largeLimits checks counts above 256, where hits may merge: usage is never
 // below the truth, and never above that of hits moved to the end of their cell.
-func largeLimits(t *testing.T, s Subject) {
+func largeLimits(t *testing.T, open opener) {
 	const window, cell = 25_600, 100
-	st, clock := openAt(t, s)
+	st, clock := start(t, open)
 	rng := rand.New(rand.NewPCG(7, 2))
 	req := take(2000, window*time.Millisecond)
 	var hits []hit
@@ -180,8 +228,8 @@ func largeLimits(t *testing.T, s Subject) {
 }
 
 // copies checks that the copy in a result foretells the store's later answers, or if it is coarse, never frees quota sooner.
-func copies(t *testing.T, s Subject) {
-	st, clock := openAt(t, s)
+func copies(t *testing.T, open opener) {
+	st, clock := start(t, open)
 	rng := rand.New(rand.NewPCG(3, 5))
 	for range 20 {
 		req := withCalendar(rng, randomPolicy(rng, time.Second))
@@ -207,5 +255,29 @@ func copies(t *testing.T, s Subject) {
 				require.Equal(t, actual, foretold)
 			}
 		}
+	}
+}
+
+// withInFlight adds a limit in flight to the policy, and now and then leaves only that.
+func withInFlight(rng *rand.Rand, req protocol.Request) protocol.Request {
+	if rng.IntN(4) == 0 {
+		req.Limits = nil
+	}
+	l := protocol.Limit{Algorithm: protocol.InFlight, Count: pick[int64](rng, 0, 1, 2, 2, 5, 5, 30), Window: pick(rng, 300*time.Millisecond, 4*time.Second, time.Minute)}
+	req.Limits = slices.Insert(req.Limits, rng.IntN(len(req.Limits)+1), l)
+	return req
+}
+
+// usePermits gives most takes and looks a lease, and turns some takes into renewals and releases.
+func usePermits(rng *rand.Rand, req *protocol.Request, permits modelPermits) {
+	newLease := func() uint64 { return 1 + rng.Uint64N(protocol.MaxLease) }
+	switch n := rng.IntN(10); {
+	case req.Op == protocol.Take && n < 4:
+		i := slices.IndexFunc(req.Limits, isInFlight)
+		*req = protocol.Request{Op: pick(rng, protocol.Renew, protocol.Release), Key: req.Key, Timeout: req.Timeout, Limits: req.Limits[i : i+1]}
+		known := append(slices.Sorted(maps.Keys(permits)), newLease())
+		req.Leases = slices.DeleteFunc(known, func(uint64) bool { return rng.IntN(2) == 0 })
+	case (req.Op == protocol.Take || req.Op == protocol.Peek) && n < 9:
+		req.Lease = newLease()
 	}
 }
