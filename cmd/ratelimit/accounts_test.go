@@ -184,16 +184,13 @@ func TestSlow_AnIssuerReplacesAndWithdrawsItsKeys(t *testing.T) {
 	jwks, publish := issuer(t, "a")
 	addr := serveAccounts(t, "{jwt: {jwks: '"+jwks+"', issuer: issuer, audience: api}}").Addr
 	first, second := bearer(t, "a", nil), bearer(t, "b", nil)
-	const refetchPause = 5100 * time.Millisecond
 	assert.Equal(t, "caller=acme/", send(t, addr, "GET /", first).body)
 
 	publish("b")
-	time.Sleep(refetchPause)
 	assert.Equal(t, "caller=acme/", send(t, addr, "GET /", second).body)
 	assert.Equal(t, "caller=/", send(t, addr, "GET /", first).body)
 
 	publish("")
-	time.Sleep(refetchPause)
 	assert.Equal(t, "caller=/", send(t, addr, "GET /", first).body)
 	assert.Equal(t, "caller=/", send(t, addr, "GET /", second).body)
 }

@@ -67,13 +67,16 @@ func TestAKnownCallerWaitsForASilentEndpointOnce(t *testing.T) {
 		e := &Endpoint{EndpointSettings: EndpointSettings{URL: "http://app.example", CacheFor: time.Minute}}
 		accountOf(t, e, "key")
 		app.status, app.takes = http.StatusGatewayTimeout, time.Second
+		time.Sleep(time.Minute)
 		for _, wait := range []time.Duration{time.Second, 0, 0} {
-			time.Sleep(time.Minute)
 			start := time.Now()
 			assert.Equal(t, "acme", accountOf(t, e, "key"))
 			assert.Equal(t, wait, time.Since(start))
+			time.Sleep(retryPause + 2*time.Second)
 		}
 		time.Sleep(time.Minute)
+		app.status = http.StatusUnauthorized
+		assert.Empty(t, accountOf(t, e, "key"), "an old failure does not spare a revoked credential its check")
 	})
 }
 
@@ -133,10 +136,22 @@ func TestAWithdrawnKeyEndsItsTokensAtTheNextFetch(t *testing.T) {
 		issuer.body = `{"keys": []}`
 		time.Sleep(keySetLife + time.Second)
 		accountOf(t, j, token) // This starts the fetch.
+		start := time.Now()
 		for range 10 {
 			assert.Empty(t, accountOf(t, j, token))
 		}
-		assert.Equal(t, 2, issuer.calls)
+		assert.LessOrEqual(t, issuer.calls, 2+int(time.Since(start)/refetchPause))
+	})
+}
+
+func TestANewKeyWorksRightAfterAFetch(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		j, issuer, token := issuing(t, time.Hour)
+		published := issuer.body
+		issuer.body = `{"keys": []}`
+		require.Empty(t, accountOf(t, j, token))
+		issuer.body = published
+		assert.Equal(t, "acme", accountOf(t, j, token))
 	})
 }
 

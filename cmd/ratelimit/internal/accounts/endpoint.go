@@ -61,7 +61,7 @@ func (e *Endpoint) find(ctx context.Context, c credential) (Caller, error) {
 		return Caller{}, nil
 	}
 	renewed := e.asking.DoChan(string(hash[:]), func() (any, error) { return e.renew(ctx, c, hash) })
-	if last.failing { // It has waited for the endpoint in vain before.
+	if last.failing && time.Since(last.due) < retryPause { // It has just waited for the endpoint in vain.
 		return last.Caller, nil
 	}
 	result := <-renewed

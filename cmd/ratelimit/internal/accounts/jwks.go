@@ -17,7 +17,7 @@ import (
 const (
 	keySetLife   = 10 * time.Minute
 	keySetGrace  = 24 * time.Hour  // for how long keys are used while they cannot be fetched again
-	refetchPause = 5 * time.Second // bounds the fetches that tokens of unknown keys can cause
+	refetchPause = time.Second // bounds the fetches that tokens of unknown keys can cause
 )
 
 // issuerKeys follows the keys that an issuer publishes. The zero value has none yet.
@@ -57,12 +57,13 @@ func (s *keySet) signed(token *jose.JSONWebSignature) bool {
 func (k *issuerKeys) verify(ctx context.Context, address string, token *jose.JSONWebSignature) (*keySet, error) {
 	if set := k.current(); set.signed(token) {
 		if time.Since(set.fetched) > keySetLife && time.Since(set.tried) > refetchPause && k.fetching.TryLock() {
-			go k.refresh(ctx, address)
+			go k.refresh(ctx, address, time.Now())
 		}
 		return set, nil
 	}
+	arrived := time.Now()
 	k.fetching.Lock()
-	k.refresh(ctx, address)
+	k.refresh(ctx, address, arrived)
 	switch set := k.current(); {
 	case set.signed(token):
 		return set, nil
@@ -74,20 +75,24 @@ func (k *issuerKeys) verify(ctx context.Context, address string, token *jose.JSO
 	return nil, &rejection{reason: "none of the issuer's keys has signed it", found: token.Signatures[0].Header.KeyID}
 }
 
-// refresh fetches the keys, unless that has just been tried. The caller has locked fetching, and refresh unlocks it.
-func (k *issuerKeys) refresh(ctx context.Context, address string) {
+// refresh fetches the keys, unless that has been done since the given time, or has just failed. It waits out the
+// pause after the last fetch, since a new key's tokens are no guesses. The caller has locked fetching, and refresh unlocks it.
+func (k *issuerKeys) refresh(ctx context.Context, address string, since time.Time) {
 	defer k.fetching.Unlock()
 	set := *k.current()
-	if time.Since(set.tried) < refetchPause {
+	pause := time.Until(set.tried.Add(refetchPause))
+	if set.tried.After(since) || set.err != nil && pause > 0 {
 		return
 	}
+	time.Sleep(pause)
+	began := time.Now()
 	keys, err := fetchKeys(ctx, address)
 	set.tried, set.err = time.Now(), err
 	if err == nil {
 		if !reflect.DeepEqual(keys, set.keys) { // A token ends with the key that has signed it.
 			set.verified = new(cache[Hash, Caller])
 		}
-		set.keys, set.fetched = keys, set.tried
+		set.keys, set.fetched, set.tried = keys, began, began
 	}
 	k.latest.Store(&set)
 }

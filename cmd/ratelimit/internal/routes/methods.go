@@ -75,8 +75,10 @@ func (m *methods) mayBeFor(p Pattern) bool {
 	return slices.ContainsFunc(m.inBody, p.takes)
 }
 
-// isMethodField allows for PHP, which reads ".method" as "_method", and for the signs that some parsers drop.
+// isMethodField allows for PHP, which reads ".method" as "_method" and ends a name at a zero byte,
+// and for the signs that some parsers drop.
 func isMethodField(name string) bool {
+	name, _, _ = strings.Cut(name, "\x00")
 	name = strings.Trim(name, "'[] ")
 	return strings.EqualFold(name, "_method") || name == ".method"
 }
@@ -109,11 +111,14 @@ func methodsInBody(r *http.Request) []string {
 
 	body, whole := peek(r)
 	switch {
-	case !whole:
+	case !whole || r.Header["Content-Encoding"] != nil:
 		return formMethods
 	case is("multipart/"):
 		return methodsInParts(body, contentType)
+	case is("json") && bytes.IndexByte(body, 0) >= 0: // It is in UTF-16.
+		return formMethods
 	}
+	body = bytes.TrimPrefix(body, []byte("\ufeff"))
 	return append(methodsInJSON(body), methodsInQuery(string(body))...)
 }
 

@@ -109,6 +109,7 @@ func TestAMethodInTheBodyCounts(t *testing.T) {
 		{form, "a=_method%3DDELETE&_method=PUT", false}, {"text/plain", "_method=DELETE", false},
 		{parts, part(`"_method"`, "DELETE"), true}, {parts, part(`'_method'`, "DELETE"), true}, {parts, "--b\nbroken", true}, {parts, part(`"a"`, "_method=DELETE"), false},
 		{"application/json", `{"\u005fmethod": "DELETE"}`, true}, {"application/json", `{"method": "DELETE"}`, false},
+		{form, "_method%00x=DELETE", true}, {"application/json", "\ufeff" + `{"_method": "DELETE"}`, true}, {"application/json", "{\x00}\x00", true},
 		{form, strings.Repeat("a", maxFormSize) + "&_method=DELETE", true}, {"image/png", strings.Repeat("a", 2*maxFormSize), false},
 	} {
 		for _, lengthIsKnown := range []bool{true, false} {
@@ -122,6 +123,9 @@ func TestAMethodInTheBodyCounts(t *testing.T) {
 			assert.Equal(t, sha256.Sum256([]byte(c.body)), sha256.Sum256(rest), "the body is still whole")
 		}
 	}
+
+	compressed := request(t, "POST /items/1", "\x1f\x8b", "Content-Type: "+form, "Content-Encoding: gzip")
+	assert.True(t, Read(compressed).AnyMatches(compile(t, "DELETE /items/")))
 
 	hidden := request(t, "POST /items/1", "", "Content-Type: "+form)
 	hidden.Body = nil
