@@ -16,6 +16,7 @@ func (l *ledger) check() {
 				l.checkShare(c, b.charges[:i])
 				l.checkBan(c)
 				l.checkPause(c)
+				l.checkPace(c)
 				l.checkReserve(c)
 			}
 		}
@@ -30,7 +31,11 @@ func (l *ledger) check() {
 		l.checkWait(req)
 		for _, p := range req.parts {
 			l.checkRefusal(req, p)
+			l.checkRemoval(req, p)
 		}
+	}
+	for _, login := range l.logins {
+		l.checkLogin(login)
 	}
 	if l.lastCall.After(l.idleFrom) {
 		l.failf(record{}, l.lastCall, "the store was called long after all work had ended")
@@ -145,6 +150,24 @@ func (l *ledger) checkPause(c *charge) {
 	for _, p := range l.books[c.record].changes {
 		if p.kind == pause && p.lastsThrough(c.at, pauseLength) && (p.instance == c.instance || !p.failed && !c.degraded) {
 			l.failf(c.record, c.at.to, "a paused caller was admitted")
+		}
+	}
+}
+
+// checkPace sees that a bucket has not filled during a pause, so that requests resume at its rate.
+func (l *ledger) checkPace(c *charge) {
+	lim, hasBucket := c.rule.find(bucket)
+	for _, p := range l.books[c.record].changes {
+		since := span{p.at.from, c.at.to}
+		if !hasBucket || p.kind != pause || !p.at.to.Before(c.at.from) || l.anyDisturbed(since) || c.rule.penalties != nil || l.mayHaveChanged(c.record, since, reset) {
+			continue
+		}
+		// A charge from before the pause may be refunded during it. What raises the limit makes room too.
+		refunded := l.mostRefunded(c.record, since)
+		least, most := l.capacity(c.record, lim, since.since(time.Second))
+		refilled := l.fastestRate(c.record, c.at) * c.at.to.Sub(p.at.from.Add(pauseLength-time.Millisecond)).Seconds() / lim.window.Seconds()
+		if float64(c.units) > float64(1+most-least+refunded)+refilled {
+			l.failf(c.record, c.at.to, "admitted %d after a pause, when %.2f had refilled", c.units, refilled)
 		}
 	}
 }

@@ -25,11 +25,13 @@ type fleet struct {
 type instance struct {
 	limiter *ratelimit.Limiter
 	rules   map[*rule]*ratelimit.Rule
+	logins  http.Handler
 }
 
 func newInstance(p *plan, c ratelimit.Config) instance {
 	c.Logger = slog.New(slog.DiscardHandler)
-	in := instance{ratelimit.New(c), map[*rule]*ratelimit.Rule{}}
+	limiter := ratelimit.New(c)
+	in := instance{limiter, map[*rule]*ratelimit.Rule{}, loginHandler(limiter)}
 	for _, r := range p.rules {
 		in.rules[r] = in.limiter.Rule(r.name, byAccount, r.policies(1, p.lookUps)).OnOutage(r.outageMode())
 	}

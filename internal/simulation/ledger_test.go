@@ -40,6 +40,8 @@ type ledger struct {
 	requests []*request
 	books    map[record]*book
 	policies map[*rule][]policyChange
+	removals map[*rule][]span
+	logins   []*login
 	failures map[int][]time.Time // of each instance's calls
 	lastCall time.Time
 	trace    []note
@@ -118,7 +120,7 @@ type note struct {
 }
 
 func newLedger(p *plan) *ledger {
-	l := &ledger{plan: p, books: map[record]*book{}, policies: map[*rule][]policyChange{}, failures: map[int][]time.Time{}}
+	l := &ledger{plan: p, books: map[record]*book{}, policies: map[*rule][]policyChange{}, removals: map[*rule][]span{}, failures: map[int][]time.Time{}}
 	for _, r := range p.rules {
 		l.policies[r] = []policyChange{{factor: 1}}
 		for _, caller := range callers {
@@ -161,7 +163,7 @@ func (l *ledger) noteRequest(req *request) (charges []*charge) {
 		if mayGiveBack(req) && p.rule.outage != local && l.disturbed(req.instance, req.span) {
 			l.books[p.record].stranded += p.cost
 		}
-		if !req.admitted {
+		if !req.admitted || isUnlimited(&p.decision) {
 			continue
 		}
 		// A rule that is mounted twice charges the higher cost, once.
@@ -221,6 +223,22 @@ func (l *ledger) noteSettlement(c *charge, began time.Time, err error) {
 	}
 }
 
+// noteResponse follows the status, at which CountIf gives back the charges that it waives. Nobody is told if that fails.
+func (l *ledger) noteResponse(charges []*charge, began time.Time) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for _, c := range charges {
+		if !c.part.waived {
+			continue
+		}
+		l.tracef(c.record, "instance %d: waive %d", c.instance, c.units)
+		c.refund, c.refundedAt = c.units, span{began, time.Now()}
+		if c.rule.outage != local && l.disturbed(c.instance, c.refundedAt) {
+			l.books[c.record].stranded += c.units
+		}
+	}
+}
+
 // counted reports whether the units belong in the store, now or after an outage.
 func (c *charge) counted() bool { return !c.degraded || c.rule.outage == local }
 
@@ -241,6 +259,9 @@ func (l *ledger) noteEnd(charges []*charge) {
 
 func (l *ledger) noteChange(instance int, rec record, kind changeKind, units int, apply func() error) {
 	began := time.Now()
+	if l.mayBeRemoved(rec.rule, moment(began)) { // Most changes need the rule's limits.
+		return
+	}
 	err := apply()
 	l.mu.Lock()
 	defer l.mu.Unlock()
@@ -259,7 +280,7 @@ func (l *ledger) notePolicy(r *rule, factor int) {
 }
 
 func (l *ledger) noteEvent(_ context.Context, e ratelimit.Event) {
-	if e.Decision.Shadow {
+	if e.Decision.Shadow || l.ruleNamed(e.Decision.Rule) == nil {
 		return
 	}
 	l.mu.Lock()

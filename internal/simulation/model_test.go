@@ -101,7 +101,7 @@ func (l *ledger) leastUsed(rec record, lim limit, s span, include func(*charge) 
 	case fixed: // The window may have opened at any earlier charge.
 		return 0
 	case bucket:
-		return int(bucketLevel(hits, lim, s.to))
+		return int(bucketLevel(hits, lim, l.fastestRate(rec, s), s.to))
 	}
 	return sum(hits, func(h hit) bool { return lim.counts(h.at, s.to) })
 }
@@ -131,7 +131,14 @@ func (l *ledger) mostUsed(rec record, lim limit, s span) int {
 				}
 			}
 		}
-		return int(math.Ceil(bucketLevel(hits, lim, s.from.Add(-time.Millisecond))))
+		for _, c := range l.books[rec].changes {
+			if c.kind == pause && !c.at.from.After(s.to) { // It empties the bucket, and adds what would refill meanwhile.
+				_, most := l.capacity(rec, lim, span{l.start, s.to})
+				debt := l.fastestRate(rec, s) * pauseLength.Seconds() / lim.window.Seconds()
+				hits = append(hits, hit{l.recoveredBy(c.instance, c.at.to), most + int(math.Ceil(debt))})
+			}
+		}
+		return int(math.Ceil(bucketLevel(hits, lim, bucketRate, s.from.Add(-time.Millisecond))))
 	}
 	if lim.algorithm == sliding { // It may count a unit for a 256th of the window too long.
 		lim.window += lim.window / 256
@@ -156,13 +163,32 @@ func sum(hits []hit, include func(hit) bool) (units int) {
 	return units
 }
 
+// fastestRate returns the most units that a bucket may have regained in a window, up to the end of s.
+func (l *ledger) fastestRate(rec record, s span) float64 {
+	if l.mayHaveChanged(rec, span{l.start, s.to}, boost) {
+		return bucketRate * boostFactor
+	}
+	return bucketRate
+}
+
+// mostRefunded returns the units that may have been given back during s.
+func (l *ledger) mostRefunded(rec record, s span) int {
+	units, _ := l.passing(rec, s, nil)
+	for _, c := range l.books[rec].charges {
+		if c.refund > 0 && c.refundedAt.overlaps(s) {
+			units += c.refund
+		}
+	}
+	return units
+}
+
 // bucketLevel returns the units that have not refilled by now.
-func bucketLevel(hits []hit, lim limit, now time.Time) (level float64) {
+func bucketLevel(hits []hit, lim limit, rate float64, now time.Time) (level float64) {
 	slices.SortFunc(hits, func(a, b hit) int { return b.at.Compare(a.at) })
 	units := 0
 	for _, h := range hits {
 		units += h.units
-		level = max(level, float64(units)-bucketRate*max(now.Sub(h.at).Seconds(), 0)/lim.window.Seconds())
+		level = max(level, float64(units)-rate*max(now.Sub(h.at).Seconds(), 0)/lim.window.Seconds())
 	}
 	return level
 }

@@ -19,16 +19,21 @@ func (f *fleet) drawAction(d dice) func() {
 	units, factor := d.between(1, 2*maxCost), d.between(1, 2)
 	ctx := context.Background()
 
-	// The model has no bucket whose rate changes, or that stops filling.
-	_, hasBucket := rec.rule.find(bucket)
-	switch n := d.IntN(206); {
+	switch n := d.IntN(214); {
+	case n >= 209:
+		return f.drawLogins(d, at)
+	case n >= 208:
+		absence := d.upTo(5 * time.Second)
+		return func() { f.removeFor(rec.rule, absence, factor) }
+	case n >= 206:
+		return func() { f.changePolicy(rec.rule, factor, replaceRule) }
 	case n >= 204:
 		return func() { f.noteChange(at, rec, revoke, units, func() error { return rule.Revoke(ctx, key, units) }) }
-	case n >= 202 && !hasBucket:
+	case n >= 202:
 		return func() {
 			f.noteChange(at, rec, boost, 0, func() error { return rule.Boost(ctx, key, boostFactor, boostLength) })
 		}
-	case n >= 200 && !hasBucket:
+	case n >= 200:
 		return func() { f.noteChange(at, rec, pause, 0, func() error { return rule.Pause(ctx, key, pauseLength) }) }
 	case n < 1:
 		return func() { f.noteChange(at, rec, reset, 0, func() error { return rule.Reset(ctx, key) }) }
@@ -39,26 +44,17 @@ func (f *fleet) drawAction(d dice) func() {
 	case n < 5:
 		return func() { f.noteChange(at, rec, grant, units, func() error { return rule.Grant(ctx, key, units) }) }
 	case n < 7:
-		return func() { f.changePolicy(rec.rule, factor) }
+		return func() { f.changePolicy(rec.rule, factor, setPolicy) }
 	case n < 15:
 		return func() {
 			began := time.Now()
-			if decision, err := rule.Charge(ctx, key, units); err == nil {
+			if decision, err := rule.Charge(ctx, key, units); err == nil && !isUnlimited(&decision) {
 				f.noteForced(at, rec, units, began, decision.Degraded)
 			}
 		}
 	}
 	req := f.drawRequest(d, at)
 	return func() { f.send(req) }
-}
-
-func (f *fleet) changePolicy(r *rule, factor int) {
-	f.notePolicy(r, factor)
-	for _, in := range f.instances {
-		if err := in.rules[r].SetPolicy(r.policies(factor, f.lookUps)); err != nil {
-			f.failf(record{rule: r}, time.Now(), "SetPolicy: %v", err)
-		}
-	}
 }
 
 // A route is how a request reaches its rules.
@@ -89,7 +85,8 @@ type part struct {
 	cost    int
 	delay   time.Duration
 	reserve float64
-	settle  int // the real cost, or -1 if the estimate stands
+	settle  int  // the real cost, or -1 if the estimate stands
+	waived  bool // CountIf leaves out the response
 
 	decision ratelimit.Decision
 }
@@ -145,6 +142,9 @@ func (f *fleet) drawRequest(d dice, instance int) *request {
 		}
 		req.parts = append(req.parts, p)
 	}
+	if p := req.parts[0]; d.oneIn(5) && req.route >= handler && !slices.ContainsFunc(req.parts[1:], func(other *part) bool { return other.record == p.record }) {
+		p.waived, p.settle = true, -1
+	}
 	return req
 }
 
@@ -159,6 +159,9 @@ func (f *fleet) send(req *request) {
 		r := f.instances[req.instance].rules[p.rule].Cost(p.cost).Reserve(p.reserve)
 		if p.delay > 0 {
 			r = r.Delay(p.delay)
+		}
+		if p.waived {
+			r = r.CountIf(func(status int) bool { return status != http.StatusAccepted })
 		}
 		rules = append(rules, r)
 	}
@@ -190,17 +193,17 @@ func (f *fleet) call(ctx context.Context, req *request, rules []*ratelimit.Rule)
 		p.decision = d.Rules[i]
 	}
 	if d.Allowed {
-		f.work(ctx, req)
+		f.work(ctx, req, func() {})
 	}
 }
 
 // serve sends a request through the middleware.
 func (f *fleet) serve(ctx context.Context, req *request, rules []*ratelimit.Rule) {
-	var h http.Handler = http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
+	var h http.Handler = http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		for i, p := range req.parts {
 			p.decision = rules[i].Decision(r.Context())
 		}
-		f.work(r.Context(), req)
+		f.work(r.Context(), req, func() { w.WriteHeader(http.StatusAccepted) })
 	})
 	for i, p := range req.parts {
 		rules[i] = rules[i].OnRefused(func(_ http.ResponseWriter, _ *http.Request, d ratelimit.Decision) { p.decision = d })
@@ -216,8 +219,8 @@ func (f *fleet) serve(ctx context.Context, req *request, rules []*ratelimit.Rule
 	h.ServeHTTP(httptest.NewRecorder(), r)
 }
 
-// work is what an admitted request does: it takes its time, and then settles its costs.
-func (f *fleet) work(ctx context.Context, req *request) {
+// work is what an admitted request does: it takes its time, settles its costs, and responds.
+func (f *fleet) work(ctx context.Context, req *request, respond func()) {
 	req.admitted = true
 	charges := f.noteRequest(req)
 	time.Sleep(req.work)
@@ -227,5 +230,8 @@ func (f *fleet) work(ctx context.Context, req *request) {
 			f.noteSettlement(c, began, c.part.decision.Settle(ctx, c.part.settle))
 		}
 	}
+	began := time.Now()
+	respond()
+	f.noteResponse(charges, began)
 	f.noteEnd(charges)
 }
