@@ -455,6 +455,14 @@ func TestAResetThatFailsLosesNoRefund(t *testing.T) {
 	})
 }
 
+func TestAShareIsRoundedUp(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		a := newSharedRule(ratelimit.Config{Outage: ratelimit.OutageLocal(3)}, perMinute(10))
+		a.cut()
+		assert.Equal(t, map[int]int{200: 4, 429: 6}, tally(a, 10, as("alice")))
+	})
+}
+
 func TestAShareAsksForNoWaitBeyondTheRecovery(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		a := newSharedRule(ratelimit.Config{Outage: ratelimit.OutageLocal(3)}, ratelimit.Allow(ratelimit.PerMonth(30)))

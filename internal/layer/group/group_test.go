@@ -74,6 +74,20 @@ func TestALostRaceIsRefunded(t *testing.T) {
 	assert.Equal(t, []int64{0, 0}, append(next.Used(m), m.Usage[0].Used))
 }
 
+func TestALostRaceEarnsNoStrike(t *testing.T) {
+	l, next := newLayer(false)
+	next.Before(func(req *protocol.Request) error {
+		if req.Op == protocol.Take && req.Key.ID == "team" {
+			next.Direct(protocol.Take, calltest.Member("team", 10, calltest.PerHour(10)))
+		}
+		return nil
+	})
+	m := team()
+	calltest.Do(l, protocol.Take, user(), m)
+	assert.Equal(t, call.OverLimit, m.Reason)
+	assert.Zero(t, m.Standing().Strikes)
+}
+
 func TestAStoreThatRefusesAGroupIsAskedKeyByKey(t *testing.T) {
 	l, next := newLayer(true)
 	next.Before(func(req *protocol.Request) error {

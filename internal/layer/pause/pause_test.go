@@ -37,10 +37,10 @@ func TestAPauseHoldsWhileItIsOnItsWay(t *testing.T) {
 	})
 	require.NoError(t, pauseFor(l, "alice", time.Minute))
 	assert.Equal(t, []int64{0}, next.Used(member("bob")))
-	assert.Empty(t, l.pending, "from now on the store decides")
+	assert.Zero(t, l.pending.Len(), "from now on the store decides")
 }
 
-func TestAStoreWithoutPausesIsAskedOnce(t *testing.T) {
+func TestAPauseThatCanNeverBeStoredIsSentOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, next := newLayer()
 		next.Fail(errors.ErrUnsupported)
@@ -52,6 +52,18 @@ func TestAStoreWithoutPausesIsAskedOnce(t *testing.T) {
 		time.Sleep(2 * time.Second)
 		synctest.Wait()
 		assert.Zero(t, l.pending.Len())
+	})
+}
+
+func TestAPendingPauseIsNeverShortened(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, next := newLayer()
+		next.Fail(calltest.ErrDown)
+		require.Error(t, pauseFor(l, "alice", time.Minute))
+		require.Error(t, pauseFor(l, "alice", time.Second))
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, call.Paused, calltest.Do(l, protocol.Take, member("alice")).Reason)
+		time.Sleep(time.Minute)
 	})
 }
 

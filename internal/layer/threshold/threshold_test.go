@@ -50,6 +50,16 @@ func TestOnlyTheCrossingCostsMoreCalls(t *testing.T) {
 	})
 }
 
+func TestLimitsThatMayNotBeTheCallersRaiseNothing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r, m := newRig(), member(600_000, false)
+		m.LookupFailed = true
+		calltest.Do(r, protocol.Take, m)
+		time.Sleep(time.Hour)
+		assert.Zero(t, r.raised.Load())
+	})
+}
+
 func TestOnlyALargeEstimateIsCounted(t *testing.T) {
 	r := newRig()
 	assert.False(t, calltest.Do(r, protocol.Take, member(99, true)).Provisional)
