@@ -3,7 +3,6 @@ package rules
 import (
 	"context"
 	"net/http"
-	"slices"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
@@ -31,12 +30,9 @@ func ForLog(limiter *ratelimit.Limiter, c *config.Config, directory *accounts.Di
 	s := &Set{
 		limiter: limiter, accounts: directory, tiers: c.Tiers(),
 		byIP: ratelimit.FirstOf(byName, ratelimit.ByIP()), byAccount: ratelimit.FirstOf(byAccount, byName),
+		ignoresDelays: true, // A wait would be on the real clock.
 	}
-	immediate := slices.Clone(c.Rules)
-	for i := range immediate {
-		immediate[i].Delay = 0 // A wait would be on the real clock.
-	}
-	return &Logged{Set: s, known: map[selection]*admission{}, headers: http.Header{}}, s.addRules(immediate)
+	return &Logged{Set: s, known: map[selection]*admission{}, headers: http.Header{}}, s.addRules(c.Rules)
 }
 
 // HostKind is the kind of key for a client that a log gives by its host name.

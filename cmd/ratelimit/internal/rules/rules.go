@@ -30,6 +30,8 @@ type Set struct {
 	rules   []*Rule
 	tiers   []string // of all rules
 	byRoute bool     // some rule depends on a request's path
+
+	ignoresDelays bool
 }
 
 // A Rule is a configured rule and its variant on the limiter.
@@ -105,7 +107,7 @@ func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 	}
 	r := &Rule{Rule: settings, Direct: base.OnOutage(settings.Outage).Reserve(settings.Reserve)}
 	r.forRequests = r.Direct.Cost(r.Cost)
-	if r.Delay > 0 {
+	if r.Delay > 0 && !s.ignoresDelays {
 		r.forRequests = r.forRequests.Delay(r.Delay)
 	}
 	if r.CountIf != nil {
