@@ -13,7 +13,6 @@ require (
 	github.com/ratelimit/ratelimit v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0
 	github.com/stretchr/testify v1.12.1
-	golang.org/x/text v0.42.0
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
 	google.golang.org/protobuf v1.36.12
 )
@@ -36,6 +35,7 @@ require (
 	go.yaml.in/yaml/v3 v3.0.5 // indirect
 	golang.org/x/sync v0.23.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
+	golang.org/x/text v0.42.0 // indirect
 )
 
 replace github.com/ratelimit/ratelimit => ../

@@ -10,7 +10,7 @@ import (
 	"github.com/ratelimit/ratelimit"
 )
 
-// newApp returns the routes, with the limiter and the rule whose policies a file may replace.
+// newApp returns the routes, with their limiter and the rule for /api.
 func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelimit.Rule) {
 	limiter := ratelimit.New(config)
 	metrics := serveMetrics(limiter)
@@ -18,10 +18,11 @@ func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelim
 	account := ratelimit.FirstOf(ratelimit.ByAPIKey("X-API-Key", accountForKey), ratelimit.ByBasicAuth(accountForPassword))
 	public := limiter.Rule("public", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(50)).
 		Penalize(time.Minute, ratelimit.Penalty{Strikes: 1, Duration: 5 * time.Minute}))
-	api := limiter.Rule("api", account, tiers(map[string][]ratelimit.Limit{
-		"normal": {ratelimit.PerMinute(10)},
-		"vip":    {ratelimit.PerMinute(100)},
-	}))
+	ban := ratelimit.Penalty{Strikes: 5, Duration: 24 * time.Hour}
+	api := limiter.Rule("api", account, ratelimit.Tiers{Of: tierOf, Default: "normal", Policies: map[string]ratelimit.Policy{
+		"normal": ratelimit.Allow(ratelimit.PerMinute(10)).Penalize(time.Minute, ban),
+		"vip":    ratelimit.Allow(ratelimit.PerMinute(100)).Penalize(time.Minute, ban),
+	}})
 	export := api.Cost(10)
 	payments := limiter.Rule("payments", account, ratelimit.Allow(ratelimit.PerSecond(5), ratelimit.PerDay(1000)))
 	signedIn := limiter.RequireAccount(account, http.HandlerFunc(unauthorized))
@@ -47,15 +48,6 @@ func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelim
 	})
 	r.With(signedIn).Mount("/v1", plans(limiter, account))
 	return r, limiter, api
-}
-
-// tiers gives each tier its limits, and the ban.
-func tiers(limits map[string][]ratelimit.Limit) ratelimit.Tiers {
-	t := ratelimit.Tiers{Of: tierOf, Default: "normal", Policies: map[string]ratelimit.Policy{}}
-	for tier, list := range limits {
-		t.Policies[tier] = ratelimit.Allow(list...).Penalize(time.Minute, ratelimit.Penalty{Strikes: 5, Duration: 24 * time.Hour})
-	}
-	return t
 }
 
 func say(message string) http.HandlerFunc {

@@ -67,7 +67,6 @@ func TestBadLimitsAtStart(t *testing.T) {
 	assert.Contains(t, refuses(t, "-limits", path), "-limits: "+path+": no such file")
 	saveLimits(t, path, "public: 5/m\nsearch: 1/s\n")
 	assert.Contains(t, refuses(t, "-limits", path), path+`: line 2: unknown rule "search"`)
-	assert.Contains(t, refuses(t, "-limits", "limits.yaml", "-policy", "policy.json"), "-limits and -policy would both set")
 }
 
 func TestTheSampleFileHasTheCodesLimits(t *testing.T) {

@@ -31,7 +31,6 @@ func run() error {
 	config := ratelimit.Config{Headers: ratelimit.Headers{IETFDraft10: true}}
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
 	storeURL := flag.String("store", "memory", "memory, or a redis://, memcached://, postgres:// or mysql:// `URL`")
-	policyFile := flag.String("policy", "", "JSON `file` of each tier's limits, read again on SIGHUP")
 	limitsFile := flag.String("limits", "", "YAML or JSON `file` of any rule's limits, followed as it changes")
 	timeout := flag.Duration("timeout", 0, "deadline for a call to the store (default 100ms for Redis, otherwise 1s)")
 	flag.Func("trusted-proxy", "`CIDR` or address of a proxy that sets X-Forwarded-For; may be repeated", func(text string) error {
@@ -45,9 +44,6 @@ func run() error {
 	if *timeout != 0 && *timeout < time.Millisecond {
 		return errors.New("-timeout must be at least 1ms")
 	}
-	if *limitsFile != "" && *policyFile != "" {
-		return errors.New("-limits and -policy would both set the limits of the rule api; give only one of them")
-	}
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
@@ -55,10 +51,7 @@ func run() error {
 		return fmt.Errorf("-store: %w", err)
 	}
 	config.Timeout = cmp.Or(*timeout, config.Timeout)
-	handler, limiter, api := newApp(config)
-	if err := followPolicy(*policyFile, api); err != nil {
-		return err
-	}
+	handler, limiter, _ := newApp(config)
 	if err := followLimits(ctx, *limitsFile, limiter); err != nil {
 		return err
 	}

@@ -2,12 +2,9 @@ package main
 
 import (
 	"net/http"
-	"os"
 	"os/exec"
-	"path/filepath"
 	"strconv"
 	"strings"
-	"syscall"
 	"testing"
 	"time"
 
@@ -144,41 +141,8 @@ func TestBadFlags(t *testing.T) {
 		"sslmode is invalid":      {"-store", "postgres://u:hunter2@127.0.0.1/db?sslmode=x"},
 		"neither a CIDR":          {"-trusted-proxy", "lan"},
 		"every address":           {"-trusted-proxy", "::/0"},
-		"no such file":            {"-policy", filepath.Join(t.TempDir(), "absent")},
 	} {
 		assert.Contains(t, refuses(t, args...), want)
-	}
-}
-
-func TestPolicyReload(t *testing.T) {
-	t.Parallel()
-	path := filepath.Join(t.TempDir(), "policy.json")
-	write := func(text string) { require.NoError(t, os.WriteFile(path, []byte(text), 0o600)) }
-	write("\ufeff" + `{"Normal": ["3 per minute"], "vip": ["100/m", "5000/d"]}`)
-	s := demo(t, "-policy", path)
-	assert.Equal(t, 3, s.tally(5, "GET /api/hello", normalKey)[200])
-
-	reload := func(text, logs string) {
-		write(text)
-		s.Signal(syscall.SIGHUP)
-		eventually(t, func() bool { return strings.Contains(s.Log(), logs) })
-	}
-	reload(`{"normal": ["5/m"], "vip": ["100/m"]}`, "5/m")
-	assert.Equal(t, 2, s.tally(5, "GET /api/hello", normalKey)[200], "usage is kept")
-
-	for text, logs := range map[string]string{
-		`{"normal": ["50/year"]}`:                  "ambiguous",
-		"{\n\"normal\": [\"50/m\",]}":              "line 2",
-		`{"vip": ["50/m"]}`:                        "default tier",
-		`{"normal": "50/m"}`:                       "found a JSON string",
-		`{"normal": []}`:                           "no limits",
-		`{"normal": ["50/m"], "normal": ["60/m"]}`: "twice",
-		`["50/m"]`:                                 "want an object",
-		``:                                         "unexpected end",
-		strings.Repeat(" ", maxPolicyBytes) + "{ }": "larger than",
-	} {
-		reload(text, logs)
-		assert.Equal(t, "5", s.do("GET /api/hello", normalKey).header.Get("X-RateLimit-Limit"), logs)
 	}
 }
 
