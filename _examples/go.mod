@@ -6,11 +6,11 @@ require (
 	connectrpc.com/connect v1.21.1
 	github.com/chromedp/chromedp v0.24.0
 	github.com/go-chi/chi/v5 v5.5.0
-	github.com/go-sql-driver/mysql v1.11.0
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
 	github.com/ratelimit/ratelimit v0.0.0
+	github.com/ratelimit/ratelimit/cmd/ratelimit v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
@@ -24,6 +24,7 @@ require (
 	github.com/cespare/xxhash/v2 v2.3.0 // indirect
 	github.com/chromedp/cdproto v0.160.1 // indirect
 	github.com/go-json-experiment/json v0.0.0-20260213210345-44df1a37e875 // indirect
+	github.com/go-sql-driver/mysql v1.11.0 // indirect
 	github.com/jackc/pgpassfile v1.0.0 // indirect
 	github.com/jackc/pgservicefile v0.0.0-20240606120523-5a60cdf6a761 // indirect
 	github.com/jackc/puddle/v2 v2.2.3 // indirect
@@ -41,3 +42,5 @@ require (
 replace github.com/ratelimit/ratelimit => ../
 
 replace github.com/ratelimit/ratelimit/contrib/ratelimitprom => ../contrib/ratelimitprom
+
+replace github.com/ratelimit/ratelimit/cmd/ratelimit => ../cmd/ratelimit

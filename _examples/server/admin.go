@@ -6,18 +6,19 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/admin"
+	"github.com/ratelimit/ratelimit/store"
 )
 
-// serveAdmin returns the admin page for a limiter that was made with config.
-func serveAdmin(limiter *ratelimit.Limiter, config ratelimit.Config) http.Handler {
+// serveAdmin returns the admin page for the limiter. Without an index, it cannot list bans.
+func serveAdmin(limiter *ratelimit.Limiter, index store.Index, trustedProxies []string) http.Handler {
 	handler := admin.New(limiter, func(_ http.ResponseWriter, r *http.Request) (user string, ok bool) {
 		user = ratelimit.AccountFrom(r.Context())
 		return user, user == "admin" || user == "support" && r.Method == http.MethodGet
-	}, admin.Config{Index: indexOf(config.Store)})
+	}, admin.Config{Index: index})
 
 	// Guesses at the password have a limiter of their own, so that an address that
 	// the other one has barred can still come here to lift that.
-	signIn := ratelimit.New(ratelimit.Config{TrustedProxies: config.TrustedProxies})
+	signIn := ratelimit.New(ratelimit.Config{TrustedProxies: trustedProxies})
 	return signIn.RequireAccount(ratelimit.ByBasicAuth(adminForPassword), http.HandlerFunc(askForAdmin))(handler)
 }
 

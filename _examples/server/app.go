@@ -8,10 +8,11 @@ import (
 	"github.com/go-chi/chi/v5"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/store"
 )
 
 // newApp returns the routes, with their limiter and the rule for /api.
-func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelimit.Rule) {
+func newApp(config ratelimit.Config, index store.Index) (http.Handler, *ratelimit.Limiter, *ratelimit.Rule) {
 	limiter := ratelimit.New(config)
 	metrics := serveMetrics(limiter)
 
@@ -35,7 +36,7 @@ func newApp(config ratelimit.Config) (http.Handler, *ratelimit.Limiter, *ratelim
 	r.Get("/healthz", say("ok"))
 	r.Method(http.MethodGet, "/metrics", metrics)
 	r.Handle("/admin", http.RedirectHandler("/admin/", http.StatusFound))
-	r.Handle("/admin/*", serveAdmin(limiter, config))
+	r.Handle("/admin/*", serveAdmin(limiter, index, config.TrustedProxies))
 	r.With(public.Handler).Get("/public", say("hello"))
 	r.With(signedIn).Method(http.MethodGet, "/quota", api.QuotaHandler())
 	r.With(signedIn).Method(http.MethodGet, "/quota/export", export.QuotaHandler()) // Its wait is for an export's cost.

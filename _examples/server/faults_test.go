@@ -33,7 +33,11 @@ type faultySite struct {
 func newFaultySite(t *testing.T, config ratelimit.Config) *faultySite {
 	config.Logger = slog.New(slog.DiscardHandler)
 	s := &faultySite{handlers: map[string]http.HandlerFunc{}, requests: map[string]int{}}
-	s.app, _, s.api = newApp(config)
+	var index store.Index
+	if config.Store == nil {
+		index = memstore.NewIndex()
+	}
+	s.app, _, s.api = newApp(config, index)
 	server := httptest.NewServer(s)
 	t.Cleanup(server.Close)
 	s.site = site{t: t, Process: &testserver.Process{Addr: server.Listener.Addr().String()}}

@@ -70,7 +70,7 @@ func TestBadLimitsAtStart(t *testing.T) {
 }
 
 func TestTheSampleFileHasTheCodesLimits(t *testing.T) {
-	_, limiter, _ := newApp(ratelimit.Config{FailedAuth: ratelimit.PerMinute(20)})
+	_, limiter, _ := newApp(ratelimit.Config{FailedAuth: ratelimit.PerMinute(20)}, nil)
 	policies := func() map[string]string {
 		byRule := map[string]string{}
 		for _, rule := range limiter.Rules() {

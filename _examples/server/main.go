@@ -2,7 +2,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"flag"
@@ -18,6 +17,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/stores"
 )
 
 func main() {
@@ -32,7 +32,7 @@ func run() error {
 	addr := flag.String("addr", "127.0.0.1:8080", "`address` to listen on")
 	storeURL := flag.String("store", "memory", "memory, or a redis://, memcached://, postgres:// or mysql:// `URL`")
 	limitsFile := flag.String("limits", "", "YAML or JSON `file` of any rule's limits, followed as it changes")
-	timeout := flag.Duration("timeout", 0, "deadline for a call to the store (default 100ms for Redis, otherwise 1s)")
+	timeout := flag.Duration("timeout", 0, "how long the store may be silent (default 100ms for Redis, 250ms for Memcached, 1s for SQL)")
 	flag.Func("trusted-proxy", "`CIDR` or address of a proxy that sets X-Forwarded-For; may be repeated", func(text string) error {
 		config.TrustedProxies = append(config.TrustedProxies, text)
 		return checkProxy(text)
@@ -47,11 +47,12 @@ func run() error {
 
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
-	if err := openStore(ctx, *storeURL, &config); err != nil {
+	store, err := openStore(ctx, *storeURL)
+	if err != nil {
 		return fmt.Errorf("-store: %w", err)
 	}
-	config.Timeout = cmp.Or(*timeout, config.Timeout)
-	handler, limiter, _ := newApp(config)
+	config.Store, config.Timeout = store.Store, *timeout
+	handler, limiter, _ := newApp(config, store.Index)
 	if err := followLimits(ctx, *limitsFile, limiter); err != nil {
 		return err
 	}
@@ -61,6 +62,8 @@ func run() error {
 		return err
 	}
 	fmt.Print(strings.ReplaceAll(usage, "URL", "http://"+listener.Addr().String()))
+	go limiter.ProbeNodes(ctx) // so that a store which is down is logged now, and not at the first request
+
 	requests, endRequests := context.WithCancel(context.Background())
 	defer endRequests()
 	server := &http.Server{Handler: handler, ReadHeaderTimeout: 10 * time.Second, BaseContext: func(net.Listener) context.Context { return requests }}
@@ -77,6 +80,16 @@ func run() error {
 		defer cancel()
 		return server.Shutdown(ctx)
 	}
+}
+
+// openStore opens a URL as the ratelimit command does. An application knows its store,
+// and calls a constructor such as redisstore.New, as ../stdlib does.
+func openStore(ctx context.Context, url string) (stores.Store, error) {
+	open, err := stores.Parse(url, "")
+	if err != nil {
+		return stores.Store{}, err
+	}
+	return open(ctx)
 }
 
 // checkProxy turns what would be the limiter's panic into a usage error.

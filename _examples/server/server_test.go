@@ -134,7 +134,7 @@ func TestBadFlags(t *testing.T) {
 	t.Parallel()
 	for want, args := range map[string][]string{
 		"starts with redis://":    {"-store", "mongodb://u:hunter2@127.0.0.1"},
-		"invalid port":            {"-store", "redis://u:hunter2@127.0.0.1:x"},
+		"the URL is not valid":    {"-store", "redis://u:hunter2@127.0.0.1:x"},
 		"invalid database number": {"-store", "redis://u:hunter2@127.0.0.1/x"},
 		"want memcached://":       {"-store", "memcached://"},
 		"want mysql://":           {"-store", "mysql://u:hunter2@127.0.0.1"},

@@ -13,7 +13,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/stores"
 	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 

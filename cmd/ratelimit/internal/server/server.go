@@ -16,7 +16,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/control"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/gateway"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/stores"
 	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 

@@ -16,7 +16,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/stores"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/stores"
 )
 
 // captureLog collects what is logged until the test ends.

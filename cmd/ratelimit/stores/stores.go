@@ -1,4 +1,6 @@
-// Package stores opens the store that a URL names.
+// Package stores opens the store that a URL names, for the command and the demo.
+//
+// It is outside internal only because the demo is another module. Its API may change in any release.
 package stores
 
 import (
@@ -15,7 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// startTimeout is for how long the command waits for a store's answer before it starts without one.
+// startTimeout is for how long an Opener waits for a store's answer before it returns without one.
 const startTimeout = 3 * time.Second
 
 // A Store is open, though its server may be down. The outage mode covers that.
@@ -64,7 +66,7 @@ func Parse(text, password string) (Opener, error) {
 }
 
 var errPasswordSigns = errors.New(`the URL is not valid; if its password has signs such as @ / # ? & or %, ` +
-	`take the password out of the URL and give it as "store_password"`)
+	`percent-encode them, or give the password as "store_password" in the command's file`)
 
 // passwordSpilled reports whether a sign in the password has evidently ended that part of the URL.
 // The @ that should have ended it then comes later, with the real host after it.
