@@ -1,5 +1,5 @@
-// Package testdata carries the timelines into package storetest, which other
-// modules run. It is not for use elsewhere.
+// Package testdata carries its files into the packages storetest and formattest, which
+// other modules run. It is not for use elsewhere.
 package testdata
 
 import "embed"
@@ -8,3 +8,8 @@ import "embed"
 //
 //go:embed timelines/*.json
 var Timelines embed.FS
+
+// Formats holds format*.json.
+//
+//go:embed format*.json
+var Formats embed.FS

@@ -7,9 +7,6 @@ import (
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
-	"os"
-	"path/filepath"
-	"runtime"
 	"slices"
 	"testing"
 	"time"
@@ -19,6 +16,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
+	"github.com/ratelimit/ratelimit/testdata"
 )
 
 // A Record is stored bytes, and what a Peek must find in them at a given time.
@@ -44,8 +42,7 @@ func AllRecords(t testing.TB) []Record {
 }
 
 func read(t testing.TB, name string) (records []Record) {
-	_, source, _, _ := runtime.Caller(0)
-	text, err := os.ReadFile(filepath.Join(filepath.Dir(source), "..", "..", "testdata", name))
+	text, err := testdata.Formats.ReadFile(name)
 	require.NoError(t, err)
 	require.NoError(t, json.Unmarshal(text, &records))
 	for i := range records {
