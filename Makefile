@@ -1,11 +1,22 @@
 QUICK_MODULES := . cmd/ratelimit
-MODULES := $(QUICK_MODULES) $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/checks _examples
+OTHER_MODULES := $(patsubst %/go.mod,%,$(wildcard contrib/*/go.mod)) internal/checks _examples
+MODULES := $(QUICK_MODULES) $(OTHER_MODULES)
 LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 FUZZTIME ?= 30s
 SEEDS ?= 10000
 
-.PHONY: run test test-all lint fuzz bench stress pin
+# The linter, the tests and the programs that tests build share these flags, so each package is compiled once.
+# With -trimpath that holds in any directory, such as the module caches of the tests that install this project.
+# The largest dependencies take twice as long to compile with optimisations, and the tests do not need those.
+UNOPTIMISED := github.com/redis github.com/jackc github.com/chromedp github.com/ugorji github.com/quic-go go.mongodb.org
+TEST_GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false $(foreach p,$(UNOPTIMISED),'-gcflags=$p/...=-dwarf=false -N -l')
+lint test test-rest: export GOFLAGS := $(TEST_GOFLAGS)
+
+# The compiler and the linter are faster if they collect garbage only when memory runs short.
+LESS_GC := GOGC=off GOMEMLIMIT=2GiB
+
+.PHONY: run test test-rest test-all lint fuzz bench stress pin
 
 # Pass the demo's flags in ARGS: make run ARGS="-store redis://127.0.0.1:6379"
 run:
@@ -17,17 +28,25 @@ run:
 test:
 	@.ci/test quick $(QUICK_MODULES)
 
+# What make test leaves out. The race detector needs everything compiled again, so here it checks only the library's core.
+test-rest:
+	@status=0; \
+	.ci/test slow $(QUICK_MODULES) || status=1; \
+	.ci/test plain $(OTHER_MODULES) || status=1; \
+	.ci/test core . || status=1; \
+	exit $$status
+
 test-all:
 	@.ci/test all $(MODULES)
 
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	@for m in $(MODULES); do \
-		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && go vet ./... && $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
+		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && $(LESS_GC) $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
 	done
 
 $(LINT):
-	GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
+	$(LESS_GC) GOBIN=$(CURDIR)/bin go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(LINT_VERSION)
 	mv bin/golangci-lint $@
 
 fuzz:

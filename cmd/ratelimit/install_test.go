@@ -43,7 +43,7 @@ func TestSlow_InstalledOutsideTheCheckout(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			php, bin := "http://"+phpServer(t), t.TempDir()
 			t.Setenv("GOBIN", bin)
-			t.Setenv("GOFLAGS", "-modcacherw -trimpath")
+			t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -modcacherw -trimpath")
 			install(t)
 			start := func(args ...string) string {
 				addr := testserver.FreeAddr(t)

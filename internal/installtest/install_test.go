@@ -88,8 +88,8 @@ func isolateGo(t *testing.T) {
 	t.Setenv("GOSUMDB", "off") // Each module's own go.sum vouches for its dependencies.
 	t.Setenv("GOMODCACHE", t.TempDir())
 	t.Setenv("GOWORK", "off")
-	// The first flag lets the test remove its cache, and the second lets a later run reuse compiled packages.
-	t.Setenv("GOFLAGS", "-modcacherw -trimpath")
+	// The first flag lets the test remove its cache, and the second lets it reuse compiled packages.
+	t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -modcacherw -trimpath")
 }
 
 // run returns the output of a command that has to succeed.
