@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"sync"
 	"testing"
@@ -112,7 +113,9 @@ func TestFailedLogins(t *testing.T) {
 		pause(1)
 		assert.Equal(t, 200, s.send(logIn("demo")).Code)
 
-		s.served(20, request("GET /quota", "nobody", ""))
+		for i := range 20 { // One token that is sent again and again would count once.
+			s.send(request("GET /quota", "nobody-"+strconv.Itoa(i), ""))
+		}
 		assert.Equal(t, 429, s.send(request("GET /quota", "solo", "")).Code, "after 20 wrong tokens from the address")
 	})
 }

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"encoding/base64"
 	"net/http"
 	"os/exec"
 	"strconv"
@@ -53,7 +54,12 @@ func TestTwoInstancesOnEachStore(t *testing.T) {
 				assert.Equal(t, first.header.Get("X-RateLimit-Reset"), again.header.Get("X-RateLimit-Reset"), "retries do not extend it")
 			}
 
-			assert.Equal(t, map[int]int{401: 20, 429: 1}, a.tally(21, "GET /api/hello", wrongPassword))
+			var guesses []reply
+			for i := range 21 { // One password that is sent again and again would count once.
+				login := base64.StdEncoding.EncodeToString([]byte("demo-normal:guess-" + strconv.Itoa(i)))
+				guesses = append(guesses, a.do("GET /api/hello", "Authorization: Basic "+login))
+			}
+			assert.Equal(t, map[int]int{401: 20, 429: 1}, statuses(guesses))
 			assert.Contains(t, b.do("GET /quota", normalKey).body, "failed_auth")
 			for _, s := range []site{a, b} {
 				assert.NotContains(t, s.do("GET /metrics").body, `degraded="true"`)
