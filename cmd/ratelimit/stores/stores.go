@@ -7,8 +7,10 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"net/url"
 	"regexp"
+	"strconv"
 	"strings"
 	"time"
 
@@ -36,7 +38,7 @@ func Parse(text, password string) (Opener, error) {
 	scheme = strings.ToLower(scheme)
 	var parse func(u *url.URL, password string) (Opener, error)
 	switch {
-	case scheme == "" || scheme == "memory":
+	case text == "" || scheme == "memory" && rest == "":
 		return opened(func() Store { return Store{Store: memstore.New(), Index: memstore.NewIndex()} }), nil
 	case scheme == "memcached":
 		return parseMemcached(rest)
@@ -104,7 +106,11 @@ func parseMemcached(list string) (Opener, error) {
 		if m == nil {
 			return nil, errors.New("want memcached://HOST:PORT, with commas between servers")
 		}
-		servers = append(servers, m[1]+":"+cmp.Or(m[2], "11211"))
+		port := cmp.Or(m[2], "11211")
+		if _, err := strconv.ParseUint(port, 10, 16); err != nil {
+			return nil, fmt.Errorf("port %s is above 65535", port)
+		}
+		servers = append(servers, m[1]+":"+port)
 	}
 	return opened(func() Store { return Store{Store: memcachestore.New(servers)} }), nil
 }

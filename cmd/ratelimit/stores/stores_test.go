@@ -29,6 +29,9 @@ func TestParseNamesAMistakeAndQuotesNoPassword(t *testing.T) {
 	for text, want := range map[string]string{
 		"redis":                                   "want memory, or a URL",
 		"cache:6379":                              "want memory, or a URL",
+		"://cache:6379":                           "want memory, or a URL",
+		"memory://cache:6379":                     "want memory, or a URL",
+		"memcached://cache:99999":                 "port 99999",
 		"redis+ring://:hunter2@cache":             "want memory, or a URL",
 		"redis://:hunter2@cache?prefix={a}":       "has a brace",
 		"redis://:hunter2@cache?colour=red":       "colour",

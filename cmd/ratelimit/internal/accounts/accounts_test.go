@@ -75,6 +75,7 @@ func TestAKnownCallerWaitsForASilentEndpointOnce(t *testing.T) {
 			time.Sleep(retryPause + 2*time.Second)
 		}
 		time.Sleep(time.Minute)
+		synctest.Wait()
 		app.status = http.StatusUnauthorized
 		assert.Empty(t, accountOf(t, e, "key"), "an old failure does not spare a revoked credential its check")
 	})

@@ -16,8 +16,8 @@ import (
 
 const (
 	keySetLife   = 10 * time.Minute
-	keySetGrace  = 24 * time.Hour  // for how long keys are used while they cannot be fetched again
-	refetchPause = time.Second // bounds the fetches that tokens of unknown keys can cause
+	keySetGrace  = 24 * time.Hour // for how long keys are used while they cannot be fetched again
+	refetchPause = time.Second    // bounds the fetches that tokens of unknown keys can cause
 )
 
 // issuerKeys follows the keys that an issuer publishes. The zero value has none yet.

@@ -1,7 +1,8 @@
 package app
 
 var (
-	ctx context.Context
-	db  *sql.DB
-	rdb *redis.Client
+	backend casstore.Backend
+	ctx     context.Context
+	db      *sql.DB
+	rdb     *redis.Client
 )
