@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/ratelimit/ratelimit v0.0.0-20261231060304-43e0c5377b37
+	github.com/ratelimit/ratelimit v0.0.0-20261231064247-d82eeb7a013d
 	github.com/stretchr/testify v1.12.1
 )
 
