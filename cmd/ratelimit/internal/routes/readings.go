@@ -132,8 +132,8 @@ func aliasesOf(p string) (aliases []string) {
 
 		// Rails and Symfony serve "/login.json" as "/login".
 		directory, name := path.Split(bare)
-		if dot := strings.Index(name, "."); dot >= 0 {
-			aliases = union(aliases, directory+name[:dot], directory+name[:strings.LastIndex(name, ".")])
+		if stem, _, hasDot := strings.Cut(name, "."); hasDot {
+			aliases = union(aliases, directory+stem, directory+name[:strings.LastIndex(name, ".")])
 		}
 	}
 	return aliases
