@@ -59,6 +59,12 @@ const (
 	// EventLeaseLost is a permit whose lease ran out while it was held,
 	// as in an outage, and that found no room when it was next renewed.
 	EventLeaseLost EventKind = "lease_lost"
+
+	// EventDataLost is a store that has lost data, as in a restart, a flush, a failover or by eviction. Each
+	// instance that notices reports it once, and puts back what it knows. It has only Err, which names the node.
+	EventDataLost EventKind = "data_lost"
+	// EventEviction is a full memory store that has forgotten one key's usage. It is about the key that needed the room.
+	EventEviction EventKind = "eviction"
 )
 
 // An Event is something for [Config.Observer] to count or log.
@@ -250,8 +256,18 @@ func (r *Rule) reportPenalty(ctx context.Context, d Decision, latency time.Durat
 		"penalty", string(d.Reason), "until", until, "strikes", d.Strikes)
 }
 
+func (l *Limiter) reportLoss(err error) {
+	l.logger().Error("ratelimit: the store has lost data, and what lasts is being put back", "error", err)
+	l.observe(context.Background(), Event{Kind: EventDataLost, Err: err})
+}
+
 func (l *Limiter) reportTrouble(ctx context.Context, m *call.Member, err error) {
 	d := decisionAbout(&m.Key, m.Policy)
+	if errors.Is(err, fault.ErrEvicted) {
+		l.observe(ctx, Event{Kind: EventEviction, Decision: d})
+		l.warn(d.Rule, "the memory store is full, and forgets the keys that have used least", nil)
+		return
+	}
 	l.observe(ctx, Event{Kind: EventStoreError, Decision: d, Latency: m.Latency, Err: err})
 	// An outage has its own two lines in the log.
 	if errors.Is(err, fault.ErrLost) {

@@ -36,7 +36,8 @@ type Config struct {
 	// more, and then gets 503.
 	Timeout time.Duration
 
-	// Outage is what happens while the store is down. Zero is OutageLocal(1).
+	// Outage is what happens while the store is down. By default each instance
+	// goes on counting, within its share of the limits. See [OutageMode].
 	Outage OutageMode
 
 	// RefusalCache is for how long a caller who was just refused is refused
@@ -186,7 +187,7 @@ func (l *Limiter) newStack(s store.Store) *stack.Stack {
 	return stack.New(stack.Config{
 		Store: s, Timeout: l.config.Timeout, CacheFor: l.config.RefusalCache, Now: l.clock(), Logger: l.logger,
 		MaxWaiters: l.config.MaxWaiters, MaxWaitersPerKey: l.config.MaxWaitersPerKey,
-		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost, OnThreshold: l.reportThreshold,
+		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost, OnThreshold: l.reportThreshold, OnLoss: l.reportLoss,
 	})
 }
 

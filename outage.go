@@ -7,10 +7,13 @@ import (
 
 // An OutageMode is what a rule does while its store is down. In every mode,
 // callers that the instance knows to be refused or banned stay so, and nobody
-// earns a strike. The zero value is OutageLocal(1).
+// earns a strike.
+//
+// The zero value is [OutageLocal] with the number of instances that have lately served the rule, which
+// they learn from the store. A caller whose recent usage all came through one instance keeps its whole quota there.
 type OutageMode struct{ mode call.OutageMode }
 
-// OutageLocal goes on counting in each instance's memory, from the usage that
+// OutageLocal is for a fixed number of instances. It goes on counting in each one's memory, from the usage that
 // the instance last heard of. Each instance gets the room that is left, divided
 // by instances and rounded up. What it admits is charged to the store once that
 // is back. With more than one instance, each keeps to its share for about two seconds

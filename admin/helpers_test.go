@@ -180,7 +180,7 @@ func (s *sharedStore) Do(ctx context.Context, req store.Request) (store.Result, 
 		return store.Result{}, fmt.Errorf("%w: %w", errDown, store.ErrNotApplied)
 	}
 	result, err := s.Store.Do(ctx, req)
-	if req.Op != protocol.Peek && s.losing.Swap(false) {
+	if req.Op != protocol.Peek && req.Op != protocol.Restore && req.Key.Role == protocol.Enforced && s.losing.Swap(false) {
 		return store.Result{}, errDown
 	}
 	return result, err

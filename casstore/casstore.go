@@ -40,6 +40,13 @@ type Backend interface {
 	Swap(ctx context.Context, name string, old Snapshot, data []byte, ttl time.Duration) error
 }
 
+// An Evicter is a [Backend] that may drop records before their time, as a cache does. The limiter
+// asks it only at start and when a record is missing, and puts the record back if the count has risen.
+type Evicter interface {
+	// Evictions returns how many items the storage has evicted so far, records or not.
+	Evictions(ctx context.Context) (int64, error)
+}
+
 // A Snapshot is a record as it was read.
 type Snapshot struct {
 	Data   []byte
@@ -96,11 +103,21 @@ func (s *Store) Do(ctx context.Context, req store.Request) (store.Result, error)
 	switch req.Op {
 	case protocol.Describe:
 		return store.Result{Description: protocol.OneNode(cmp.Or(s.config.Timeout, 250*time.Millisecond))}, nil
+	case protocol.CountEvictions:
+		count, err := s.evictions(ctx)
+		return store.Result{Evictions: count}, err
 	case protocol.TakeAll:
 		return store.Result{}, fmt.Errorf("several records in one step: %w", errors.ErrUnsupported)
 	}
 	name := req.Key.String()
 	return s.queue.Do(ctx, name, name, &req)
+}
+
+func (s *Store) evictions(ctx context.Context) (int64, error) {
+	if evicter, ok := s.backend.(Evicter); ok {
+		return evicter.Evictions(ctx)
+	}
+	return 0, nil
 }
 
 // Node implements [store.Store].

@@ -2,7 +2,7 @@
 //
 // It is exact, by add and compare-and-swap, to within the skew between the
 // clocks of the application's instances: Memcached has no clock to offer.
-// Memcached may evict a record early, which gives that caller a fresh quota.
+// Memcached may evict a record early. The limiter then puts back what lasts, and short windows start again.
 package memcachestore
 
 import (
@@ -56,7 +56,7 @@ func New(servers []string, options ...Option) *Store {
 	if len(servers) == 0 {
 		panic("memcachestore: no servers")
 	}
-	s := &Store{prefix: "rl:", now: time.Now}
+	s := &Store{prefix: "rl:", dial: new(net.Dialer).DialContext, now: time.Now}
 	for _, option := range options {
 		option(s)
 	}

@@ -58,6 +58,30 @@ func TestFormats(t *testing.T) {
 	})
 }
 
+func TestWhatLastsIsPutBack(t *testing.T) {
+	server := testserver.Memcached(t, "-m", "2", "-I", "512k")
+	open := func(*testing.T) store.Store { return New([]string{server.Addr}) }
+	t.Run("a restart", func(t *testing.T) {
+		faulttest.Loss(t, open, func() {
+			server.Kill()
+			server.Restart()
+		})
+	})
+	t.Run("evictions are counted", func(t *testing.T) {
+		count := func() int64 {
+			res, err := open(t).Do(t.Context(), protocol.Request{Op: protocol.CountEvictions})
+			require.NoError(t, err)
+			return res.Evictions
+		}
+		assert.Zero(t, count())
+		cache := memcache.New(server.Addr)
+		for i := range 500 {
+			require.NoError(t, cache.Set(&memcache.Item{Key: strconv.Itoa(i), Value: make([]byte, 10_000)}))
+		}
+		assert.Positive(t, count())
+	})
+}
+
 func TestFaults(t *testing.T) {
 	server := testserver.Memcached(t)
 	faulttest.Run(t, server, func(*testing.T) store.Store { return New([]string{server.Addr}) })

@@ -1,10 +1,13 @@
 package memcachestore
 
 import (
+	"bufio"
 	"context"
 	"errors"
+	"io"
 	"math"
 	"net"
+	"strconv"
 	"strings"
 	"time"
 
@@ -47,6 +50,7 @@ func (a address) Each(f func(net.Addr) error) error   { return f(a) }
 // A server is a [casstore.Backend].
 type server struct {
 	store  *Store
+	addr   address
 	client *memcache.Client
 }
 
@@ -54,7 +58,7 @@ type server struct {
 func newNode(s *Store, addr address) *casstore.Store {
 	client := memcache.NewFromSelector(addr)
 	client.DialContext, client.Timeout, client.MaxIdleConns = s.dial, socketTimeout, maxConns
-	return casstore.New(server{s, client}, casstore.Config{Node: addr.String(), MaxCalls: maxConns, InstanceClock: true})
+	return casstore.New(server{s, addr, client}, casstore.Config{Node: addr.String(), MaxCalls: maxConns, InstanceClock: true})
 }
 
 func (s server) Read(_ context.Context, name string) (casstore.Snapshot, error) {
@@ -85,6 +89,26 @@ func (s server) Swap(_ context.Context, name string, old casstore.Snapshot, data
 		return fault.NotApplied(err)
 	}
 	return err
+}
+
+// Evictions implements [casstore.Evicter]. The client has no call for statistics, so this opens a connection of its own.
+func (s server) Evictions(ctx context.Context) (int64, error) {
+	conn, err := s.store.dial(ctx, s.addr.Network(), s.addr.String())
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = conn.Close() }()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if _, err := io.WriteString(conn, "stats\r\n"); err != nil {
+		return 0, err
+	}
+	lines := bufio.NewScanner(conn)
+	for lines.Scan() && strings.HasPrefix(lines.Text(), "STAT ") {
+		if count, found := strings.CutPrefix(lines.Text(), "STAT evictions "); found {
+			return strconv.ParseInt(count, 10, 64)
+		}
+	}
+	return 0, lines.Err() // A proxy may have no such figure.
 }
 
 // expiration converts a lifetime in milliseconds. Memcached's expiry is good

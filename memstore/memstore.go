@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"math/bits"
 	"math/rand/v2"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,9 +34,13 @@ type Store struct {
 	shards  []shard
 	due     []atomic.Int64 // when each shard is next worth sweeping
 
-	_    [64]byte     // keeps the counters' cache line apart from the fields above
-	keys atomic.Int64 // entries in all shards
-	held atomic.Int64 // those of them that are marked as held
+	groupNames sync.Map // the position of each group
+	groupCount atomic.Int64
+
+	_         [64]byte     // keeps the counters' cache line apart from the fields above
+	keys      atomic.Int64 // entries in all shards
+	evictions atomic.Int64
+	groups    [maxGroups]group
 }
 
 // An Option configures a [Store].
@@ -44,9 +49,9 @@ type Option func(*Store)
 // MaxKeys caps the number of keys, 250,000 by default. A key with one hit takes
 // about 140 bytes.
 //
-// A full store forgets a key to make room for a new one. Callers that are
-// banned, demoted or out of quota go last, as long as they hold no more than
-// half the cap. MaxKeys panics if n is below 1.
+// A full store makes room for a new key by forgetting one of the same rule and kind that has
+// used little. Sooner than take from another rule, or from an account's calendar quota,
+// it goes up to an eighth over the cap. MaxKeys panics if n is below 1.
 func MaxKeys(n int) Option {
 	if n < 1 {
 		panic(fmt.Sprintf("memstore: MaxKeys is %d, and must be at least 1", n))
@@ -93,6 +98,8 @@ func (s *Store) Do(ctx context.Context, req protocol.Request) (res protocol.Resu
 		return res, ctx.Err()
 	case req.Op == protocol.Describe:
 		return protocol.Result{Description: protocol.OneNode(protocol.QuickTimeout)}, nil
+	case req.Op == protocol.CountEvictions:
+		return protocol.Result{Evictions: s.evictions.Load()}, nil
 	case req.Op == protocol.TakeAll:
 		return s.takeAll(req.Members), nil
 	}
@@ -102,25 +109,17 @@ func (s *Store) Do(ctx context.Context, req protocol.Request) (res protocol.Resu
 
 	sh.mu.Lock()
 	clock := s.clock(sh) // under the lock, so that a record sees time in order
-	added := s.apply(index, sum, clock, &req, &res)
+	s.apply(index, sum, clock, &req, &res)
 	turn, sweep := sh.tick(clock.Now)
 	sh.mu.Unlock()
 
-	s.tidy(index, added, turn, sweep, clock.Now)
+	if sweep {
+		s.sweep(index+turn, clock.Now)
+	}
 	return res, nil
 }
 
 func (s *Store) shardOf(sum keyhash.Sum) int { return int(sum[0]) & (len(s.shards) - 1) }
-
-// tidy follows a call to a shard: it makes room for any entry that was added, and sweeps if it is the call's turn.
-func (s *Store) tidy(index int, added *entry, turn int, sweep bool, now int64) {
-	if added != nil && s.keys.Load() > s.maxKeys {
-		s.evict(index, added, now)
-	}
-	if sweep {
-		s.sweep((index+turn)&(len(s.shards)-1), now)
-	}
-}
 
 // clock reads the monotonic clock. The wall clock costs as much again, so a
 // shard checks only once a second whether that has been set.
@@ -137,25 +136,22 @@ func (s *Store) clock(sh *shard) algo.Clock {
 	return algo.Clock{Now: now, Wall: now + sh.wallAhead}
 }
 
-// apply runs req in a locked shard, and returns the entry if it is new.
-func (s *Store) apply(index int, sum keyhash.Sum, clock algo.Clock, req *protocol.Request, res *protocol.Result) (added *entry) {
+// apply runs req in a locked shard.
+func (s *Store) apply(index int, sum keyhash.Sum, clock algo.Clock, req *protocol.Request, res *protocol.Result) {
 	sh := &s.shards[index]
 	record, e := &sh.scratch, sh.find(sum)
 	if e != nil {
 		if data, ok := algo.Admit(e.data, clock, req, res); ok {
 			e.data, e.expires = data, clock.Now+req.Limits[0].Window.Milliseconds()
-			s.hold(e, 0)
-			return nil
+			s.weigh(e, res, clock.Now)
+			return
 		}
 	}
 	load(record, e, clock)
 	record.Apply(req, res)
-
-	held := heldUntil(res, clock.Now)
-	if e != nil && !reportsQuota(req.Op) {
-		held = e.held
+	if added := s.save(index, sum, e, record, clock.Now, req, res); added != nil {
+		res.Evicted = s.makeRoom(sh, added, clock.Now)
 	}
-	return s.save(index, sum, e, record, clock.Now, held)
 }
 
 // reportsQuota reports whether the result of op tells if the key is out of quota.
@@ -173,7 +169,7 @@ func load(record *algo.Record, e *entry, clock algo.Clock) {
 }
 
 // save writes record to e, which may be nil, and returns the entry if it is new.
-func (s *Store) save(index int, sum keyhash.Sum, e *entry, record *algo.Record, now, held int64) (added *entry) {
+func (s *Store) save(index int, sum keyhash.Sum, e *entry, record *algo.Record, now int64, req *protocol.Request, res *protocol.Result) (added *entry) {
 	if sh := &s.shards[index]; record.Changed() {
 		ttl := record.TTL()
 		if ttl == 0 {
@@ -184,15 +180,16 @@ func (s *Store) save(index int, sum keyhash.Sum, e *entry, record *algo.Record, 
 		}
 		if e == nil {
 			e = sh.insert(sum)
+			e.group, added = s.groupOf(&req.Key), e
 			s.keys.Add(1)
-			added = e
+			s.groups[e.group].size.Add(1)
 		}
 		e.write(record)
-		e.expires = now + ttl
+		e.expires, e.paidFor = now+ttl, req.Key.Kind != "ip" && record.LastsFor() > 0
 		s.expect(index, e.expires)
 	}
-	if e != nil {
-		s.hold(e, held)
+	if e != nil && reportsQuota(req.Op) {
+		s.weigh(e, res, now)
 	}
 	return added
 }
@@ -201,4 +198,5 @@ func (s *Store) remove(sh *shard, e *entry) {
 	s.hold(e, 0)
 	sh.remove(e)
 	s.keys.Add(-1)
+	s.groups[e.group].size.Add(-1)
 }

@@ -125,7 +125,7 @@ func TestSweepKeepsWhatMatters(t *testing.T) {
 				require.False(t, take(t, s, "banned", 1))
 			}
 			assert.Equal(t, 1, s.Len())
-			assert.EqualValues(t, 1, s.held.Load())
+			assert.EqualValues(t, 1, s.groups[s.groupOf(&protocol.Key{Rule: "r"})].held.Load())
 		}
 	})
 }

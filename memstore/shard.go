@@ -13,7 +13,12 @@ type entry struct {
 	data    []byte
 	next    *entry
 	expires int64
-	held    int64 // until when forgetting the key would let a refused caller in; or zero
+
+	// These are for eviction.
+	held    uint32 // the Unix second until which the key is out of quota, or has a penalty, a pause, a boost or a grant; or zero
+	group   uint16
+	weight  uint8 // the number of binary digits of its usage
+	paidFor bool  // it is not an address's, and has something that lasts, such as a month's usage
 }
 
 func (e *entry) write(r *algo.Record) {

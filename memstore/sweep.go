@@ -31,8 +31,9 @@ func (s *Store) expect(index int, expires int64) {
 	}
 }
 
-// sweep carries on a shard's pass, if one is due.
-func (s *Store) sweep(index int, now int64) {
+// sweep carries on a shard's pass, if one is due. Turns count on past the last shard.
+func (s *Store) sweep(turn int, now int64) {
+	index := turn & (len(s.shards) - 1)
 	sh := &s.shards[index]
 	if s.due[index].Load() > now || !sh.mu.TryLock() {
 		return

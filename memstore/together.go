@@ -32,15 +32,20 @@ func (s *Store) takeAll(members []protocol.Request) (res protocol.Result) {
 	algo.TakeAll(records, members, &res)
 	added := make([]*entry, len(members))
 	for i := range members {
-		added[i] = s.save(shards[i], sums[i], entries[i], records[i], clock.Now, heldUntil(&res.Members[i], clock.Now))
+		added[i] = s.save(shards[i], sums[i], entries[i], records[i], clock.Now, &members[i], &res.Members[i])
+	}
+	for i, e := range added { // Not before all are saved, as one may be evicted.
+		if sh := &s.shards[shards[i]]; e != nil && sh.find(e.sum) == e {
+			res.Members[i].Evicted = s.makeRoom(sh, e, clock.Now)
+		}
 	}
 	turn, sweep := s.shards[shards[0]].tick(clock.Now)
 	for _, index := range locked {
 		s.shards[index].mu.Unlock()
 	}
 
-	for i := range members {
-		s.tidy(shards[i], added[i], turn, sweep && i == 0, clock.Now)
+	if sweep {
+		s.sweep(shards[0]+turn, clock.Now)
 	}
 	return res
 }

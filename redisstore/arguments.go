@@ -36,7 +36,7 @@ const (
 type step struct {
 	op     protocol.Op
 	more   int // members of the same TakeAll that follow
-	times  int // how many equal Takes it stands for
+	times  int // how many equal Takes it stands for; for any other step, 1 if the record is to keep its history
 	key    int
 	policy span
 	amount int64 // the cost, the refund or the duration
@@ -108,12 +108,15 @@ func appendRefund(b []byte, p *part) []byte {
 	if p.Refund <= 0 {
 		return b
 	}
-	b = step{op: opRefund, key: p.key, policy: p.policy, amount: p.Refund, extra: 5 + 6 + 7}.append(b)
+	b = step{op: opRefund, times: historyFlag(p), key: p.key, policy: p.policy, amount: p.Refund, extra: 5 + 6 + 7}.append(b)
 	return appendInt(appendInt(appendInt(b, 5, int64(min(p.Receipt.Record, noRecord))), 6, p.Receipt.At), 7, p.Receipt.Cost)
 }
 
 func appendRequest(b []byte, p *part, times int) []byte {
 	s := step{op: p.Op, more: p.more, times: times, key: p.key, policy: p.policy, amount: p.Cost}
+	if p.Op != protocol.Take {
+		s.times = historyFlag(p)
+	}
 	switch {
 	case p.Op == protocol.Take:
 		s.extra = int64(p.Lease)
@@ -129,6 +132,9 @@ func appendRequest(b []byte, p *part, times int) []byte {
 	case p.Op == protocol.Regrant:
 		s.extra = 7
 		return appendInt(s.append(b), 7, p.Granted)
+	case p.Op == protocol.Restore:
+		s.extra = int64(len(p.Known))
+		return append(s.append(b), p.Known...)
 	case p.Op == protocol.Renew || p.Op == protocol.Release:
 		s.extra = int64(leaseSize * len(p.Leases))
 		b = s.append(b)
@@ -138,6 +144,13 @@ func appendRequest(b []byte, p *part, times int) []byte {
 		return b
 	}
 	return s.append(b)
+}
+
+func historyFlag(p *part) int {
+	if p.History {
+		return 1
+	}
+	return 0
 }
 
 func appendLimits(b []byte, limits []protocol.Limit, now int64) []byte {

@@ -71,6 +71,7 @@ func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
 			limits = []protocol.Limit{{Count: oneOf[int64](rng, 3, 40, 300, 20_000), Window: time.Second}}
 		}
 		var receipt protocol.Receipt
+		var earlier [][]byte // states of the record
 		for i := range uint64(300) {
 			if now = now.Add(time.Duration(oneOf(rng, 0, 1, 3, 30, 200, -40*int(1-seed%2))) * time.Millisecond); !simple && rng.IntN(40) == 0 {
 				limits = randomLimits(rng)
@@ -102,6 +103,19 @@ func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
 				}
 			}
 
+			if seed%4 == 0 && len(earlier) > 0 {
+				switch rng.IntN(30) {
+				case 0:
+					require.NoError(t, client.Del(t.Context(), "rl:"+key.String()).Err())
+				case 1:
+					require.NoError(t, client.Set(t.Context(), "rl:"+key.String(), oneOf(rng, earlier...), 0).Err())
+				case 2, 3, 4, 5:
+					req = protocol.Request{Op: protocol.Restore, Key: key, Timeout: time.Minute, Known: oneOf(rng, earlier...)}
+				case 6:
+					req = protocol.Request{Op: oneOf(rng, protocol.Reset, protocol.Unban, protocol.Ban), Key: key, Timeout: time.Minute, Duration: oneOf(rng, time.Second, 2*time.Hour)}
+				}
+			}
+			req.History = seed%4 == 0 && rng.IntN(10) > 0
 			before, _ := client.Get(t.Context(), "rl:"+key.String()).Bytes()
 			res, err := st.Do(t.Context(), req)
 			require.NoError(t, err)
@@ -117,9 +131,14 @@ func writesWhatGoWould(t *testing.T, addr string, seeds uint64) {
 			inGo.Apply(&req, new(protocol.Result))
 			require.NoError(t, inGo.Load(inGo.Append(nil), clock, 0))
 			require.NoError(t, inLua.Load(after, clock, 0))
-			if len(before) > 0 && len(after) > 0 { // or else the id is new, and random
-				require.ElementsMatch(t, partsOf(inGo.Append(nil)), partsOf(inLua.Append(nil)), "seed %d, request %d: %+v", seed, i, req)
+			if len(after) > 0 {
+				earlier = append(earlier[max(len(earlier)-40, 0):], after)
 			}
+			want, got := inGo.Append(nil), inLua.Append(nil)
+			if len(before) == 0 || len(after) == 0 { // The id is new, and random.
+				copy(want[3:19], got[3:19])
+			}
+			require.ElementsMatch(t, partsOf(want), partsOf(got), "seed %d, request %d: %+v", seed, i, req)
 		}
 	}
 }

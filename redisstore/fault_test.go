@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -24,6 +25,40 @@ import (
 	"github.com/ratelimit/ratelimit/internal/testserver"
 	"github.com/ratelimit/ratelimit/store"
 )
+
+func TestWhatLastsIsPutBack(t *testing.T) {
+	for name, lose := range map[string]func(t *testing.T, server *testserver.Process, admin *redis.Client){
+		"a restart from an old snapshot": func(_ *testing.T, server *testserver.Process, _ *redis.Client) {
+			server.Kill()
+			server.Restart()
+		},
+		"a flush": func(t *testing.T, _ *testserver.Process, admin *redis.Client) {
+			require.NoError(t, admin.FlushAll(t.Context()).Err())
+		},
+		// Only the callers' records go, so nothing but the server's count of evictions tells this from a reset.
+		"eviction": func(t *testing.T, _ *testserver.Process, admin *redis.Client) {
+			for _, name := range admin.Keys(t.Context(), "rl:*").Val() {
+				if strings.Contains(name, "~") {
+					require.NoError(t, admin.Persist(t.Context(), name).Err())
+				} else {
+					require.NoError(t, admin.Expire(t.Context(), name, time.Hour).Err())
+				}
+			}
+			require.NoError(t, admin.Do(t.Context(), "config", "set", "maxmemory-policy", "volatile-random").Err())
+			require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "1").Err())
+			require.NoError(t, admin.ConfigSet(t.Context(), "maxmemory", "0").Err())
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			server := testserver.Redis(t)
+			admin := connect(t, redis.Options{Addr: server.Addr})
+			require.NoError(t, admin.Save(t.Context()).Err())
+			open := func(t *testing.T) store.Store { return New(connect(t, redis.Options{Addr: server.Addr})) }
+			faulttest.Loss(t, open, func() { lose(t, server, admin) })
+		})
+	}
+}
 
 func TestFaults(t *testing.T) {
 	for name, options := range map[string]redis.Options{"default options": {}, "context timeouts": {ContextTimeoutEnabled: true}} {

@@ -19,7 +19,7 @@ var (
 	// Redis runs the whole script at each call, and defining a function is much of
 	// that work. So what an admission does not need is defined only on demand.
 	script = fillInConstants(join("pack", "start", "log", "shortcut", "advance") +
-		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "adjustments", "permits", "other"), 1))
+		strings.Replace(join("main"), "DEFINE_OTHER", join("record", "refund", "standing", "adjustments", "permits", "history", "other"), 1))
 
 	scriptHash = redis.NewScript(script).Hash()
 )
@@ -33,7 +33,9 @@ var (
 		"REGRANT": int64(protocol.Regrant), "BOOST": int64(protocol.Boost), "PAUSE": int64(protocol.Pause),
 		"CLAIM": int64(protocol.Claim), "UNCLAIM": int64(protocol.Unclaim), "CLAIM_LIFE": protocol.ClaimLife.Milliseconds(),
 
-		"SLIDING": int64(protocol.Sliding), "ALIGNED": int64(protocol.Aligned), "BUCKET": int64(protocol.Bucket),
+		"RESTORE": int64(protocol.Restore), "WAS_RESET": 0, "JUDGED": 1, "REVOKED": 2, "BOOSTED": 3, "RESTORED": 4, "STAMP_SIZE": algo.StampSize,
+		"MIN_STAMP_LIFE": algo.MinStampLife.Milliseconds(), "MAX_STAMP_LIFE": algo.MaxStampLife.Milliseconds(),
+		"SLIDING": int64(protocol.Sliding), "FIXED": int64(protocol.Fixed), "ALIGNED": int64(protocol.Aligned), "BUCKET": int64(protocol.Bucket),
 		"CALENDAR": int64(protocol.Calendar), "IN_FLIGHT": int64(protocol.InFlight),
 
 		"MAX_WINDOWS": protocol.MaxWindows, "MAX_COUNT": protocol.MaxCount, "MAX_PERMITS": protocol.MaxPermits, "MAX_UINT32": 1<<32 - 1,

@@ -96,7 +96,7 @@ func TestSlow_ThePageInABrowser(t *testing.T) {
 		b.open(width, "replay", logFile(t, "<img src=x>\n"+strings.Repeat(hostileLog+long, 3)),
 			"--config", configFile(t, "accounts: [{keys: keys.yaml}]\nrules: {api: {key: account, limits: 1/m}}"))
 		assert.Equal(t, "1", b.evaluate(`document.querySelectorAll('script, img, td b, output b').length`))
-		for _, text := range []string{"<img src=x>", "<script>alert(2)</script>", `<img/src=x/onerror=alert(1)>\x1b[2J\n\u202e`} {
+		for _, text := range []string{"<img src=x>", `<script>alert(2)</script>\x1b[2J\n`, `<img/src=x/onerror=alert(1)>\u009b2J\u202e`} {
 			assert.Contains(t, b.text("body"), text)
 		}
 	}

@@ -297,7 +297,7 @@ func TestReplaySaysWhatTheLogCannotShow(t *testing.T) {
 }
 
 // hostileLog has markup and a terminal's escapes in each field that a report shows.
-const hostileLog = `198.51.100.1 - <b>\x1B[2J</b> [28/Mar/2026:23:40:00 +0000] "GET /<img/src=x/onerror=alert(1)>\x1B[2J\x0A\xE2\x80\xAE HTTP/1.1" 200 1 "-" "</script><script>alert(2)</script>\x07\xFF"` + "\n"
+const hostileLog = `198.51.100.1 - <b>\x1B[2J</b> [28/Mar/2026:23:40:00 +0000] "GET /<img/src=x/onerror=alert(1)>\xC2\x9B2J\xE2\x80\xAE HTTP/1.1" 200 1 "-" "</script><script>alert(2)</script>\x1B[2J\x0A\x07\xFF"` + "\n"
 
 func TestTextFromALogCannotDriveTheTerminal(t *testing.T) {
 	log := logFile(t, "\x1b[2J<i>\x07\n"+strings.Repeat(hostileLog, 30))
@@ -305,8 +305,15 @@ func TestTextFromALogCannotDriveTheTerminal(t *testing.T) {
 	for _, args := range [][]string{{"replay", log, "--config", file}, {"suggest", log}, {"suggest", logFile(t, "\x1b[2J")}} {
 		stdout, stderr, _ := run(t, args...)
 		assert.Contains(t, stdout+stderr, `\x1b[2J`)
-		assert.False(t, strings.ContainsAny(stdout+stderr, "\x1b\x07\u202e"), "%q", stdout+stderr)
+		assert.False(t, strings.ContainsAny(stdout+stderr, "\x1b\x07\u009b\u202e"), "%q", stdout+stderr)
 	}
+}
+
+func TestAReplaySaysThatNoRuleSeesAnUnclearTarget(t *testing.T) {
+	log := logFile(t, strings.Repeat(`198.51.100.1 - - [28/Mar/2026:23:40:00 +0000] "GET /a/../b HTTP/1.1" 200 1`+"\n", 3))
+	stdout, stderr, ok := run(t, "replay", log, "--limit", "1/m")
+	require.True(t, ok, stderr)
+	assert.Contains(t, strings.Join(strings.Fields(stdout), " "), "3 of the requests have a target that the command answers with 400")
 }
 
 func TestAReportShowsNoSecrets(t *testing.T) {

@@ -15,6 +15,7 @@ type instruments struct {
 	thresholds                  metric.Int64Counter
 	storeErrors, lookupErrors   metric.Int64Counter
 	lostLeases                  metric.Int64Counter
+	losses, evictions           metric.Int64Counter
 	storeDuration, waitDuration metric.Float64Histogram
 	nodeUp                      metric.Int64ObservableGauge
 }
@@ -52,6 +53,8 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 		storeErrors:     counter("ratelimit.store.errors", "{error}", "Calls to the store that failed."),
 		lookupErrors:    counter("ratelimit.lookup.errors", "{error}", "Verifiers and tier lookups that failed."),
 		lostLeases:      counter("ratelimit.lost_leases", "{lease}", "Permits that were lost while they were held."),
+		losses:          counter("ratelimit.store.losses", "{loss}", "Times that the store was found to have lost data."),
+		evictions:       counter("ratelimit.store.evictions", "{key}", "Keys that a full memory store forgot, by the rule that needed the room."),
 
 		storeDuration: seconds("ratelimit.store.duration", "Time that decisions waited for the store.",
 			0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10),

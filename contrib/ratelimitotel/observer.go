@@ -67,6 +67,10 @@ func (o *observer) observe(ctx context.Context, e ratelimit.Event) {
 		o.storeErrors.Add(ctx, 1, o.withRule(&e.Decision))
 	case e.Kind == ratelimit.EventLookupError:
 		o.lookupErrors.Add(ctx, 1, o.withRule(&e.Decision))
+	case e.Kind == ratelimit.EventDataLost:
+		o.losses.Add(ctx, 1, o.with())
+	case e.Kind == ratelimit.EventEviction:
+		o.evictions.Add(ctx, 1, o.withRule(&e.Decision))
 	}
 	// A trial has the name of its rule, so in the same metrics it would count each request twice.
 	if e.Decision.Shadow {

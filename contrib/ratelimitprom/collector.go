@@ -41,6 +41,8 @@ type collector struct {
 	thresholds                 *prometheus.CounterVec
 	storeErrors, lookupErrors  *prometheus.CounterVec
 	lostLeases                 *prometheus.CounterVec
+	evictions                  *prometheus.CounterVec
+	losses                     prometheus.Counter
 	storeLatency               prometheus.Histogram
 	waits                      *prometheus.HistogramVec
 	nodeUp                     *prometheus.Desc
@@ -70,6 +72,8 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 		storeErrors:     counter("ratelimit_store_errors_total", "Calls to the store that failed.", "rule"),
 		lookupErrors:    counter("ratelimit_lookup_errors_total", "Verifiers and tier lookups that failed.", "rule"),
 		lostLeases:      counter("ratelimit_lost_leases_total", "Permits that were lost while they were held.", "rule"),
+		evictions:       counter("ratelimit_store_evictions_total", "Keys that a full memory store forgot, by the rule that needed the room.", "rule"),
+		losses:          prometheus.NewCounter(prometheus.CounterOpts{Name: "ratelimit_store_losses_total", Help: "Times that the store was found to have lost data."}),
 
 		storeLatency: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: "ratelimit_store_latency_seconds", Help: "Time that decisions waited for the store.",
@@ -87,7 +91,7 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 func (c *collector) fromEvents() []prometheus.Collector {
 	return []prometheus.Collector{
 		c.decisions, c.shadowDecisions, c.penalties, c.shadowPenalties, c.adjustments, c.charged, c.refunded, c.granted,
-		c.revoked, c.lapsed, c.thresholds, c.storeErrors, c.lookupErrors, c.lostLeases, c.storeLatency, c.waits,
+		c.revoked, c.lapsed, c.thresholds, c.storeErrors, c.lookupErrors, c.lostLeases, c.evictions, c.losses, c.storeLatency, c.waits,
 	}
 }
 
@@ -112,6 +116,10 @@ func (c *collector) Collect(out chan<- prometheus.Metric) {
 }
 
 func (c *collector) observe(_ context.Context, e ratelimit.Event) {
+	if e.Kind == ratelimit.EventDataLost { // which is about no rule
+		c.losses.Inc()
+		return
+	}
 	d := &e.Decision
 	s := c.scopes.admit(scope{d.Rule, labelValue(d.Tier)})
 
@@ -123,6 +131,8 @@ func (c *collector) observe(_ context.Context, e ratelimit.Event) {
 		c.storeErrors.WithLabelValues(s.rule).Inc()
 	case e.Kind == ratelimit.EventLookupError:
 		c.lookupErrors.WithLabelValues(s.rule).Inc()
+	case e.Kind == ratelimit.EventEviction:
+		c.evictions.WithLabelValues(s.rule).Inc()
 	}
 	// A trial has the name of its rule, so in the same metrics it would count each request twice.
 	if d.Shadow {

@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"sync"
 
-	"github.com/ratelimit/ratelimit/internal/calendar"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
@@ -47,23 +46,26 @@ func zoneHash(name string) int64 {
 // wallNow is the Unix time that the record's own time stands for.
 func (r *Record) wallNow() int64 { return r.wall + r.lag }
 
-// open sets the end of an empty calendar window to that of the period now running.
-func (r *Record) open(w *window, l *protocol.Limit) {
-	_, end := calendar.Period(l, r.wallNow())
-	w.first, w.prev = r.now, r.now+end-r.wallNow()
+// A period is one day, week or month of a calendar limit.
+type period struct {
+	Shape
+	end int64 // in Unix milliseconds
 }
 
-// samePeriod returns a window in use whose period ends when that of l does, or nil.
-// A zone has several names, and usage must not be lost by changing from one to another.
-func (r *Record) samePeriod(l *protocol.Limit) *window {
+// periodWindow returns the window of a period, and opens it if it is empty. Any window that is in use and ends at the
+// same time will do. A zone has several names, and usage must not be lost by changing from one to another.
+func (r *Record) periodWindow(p period) *window {
+	end, w := r.now+p.end-r.wallNow(), r.ofShape(p.Shape)
+	if w.inUse() {
+		return w
+	}
 	for i := range r.windows {
-		if w := &r.windows[i]; w.algorithm == protocol.Calendar && w.size == l.Window.Milliseconds() && w.inUse() {
-			if _, end := calendar.Period(l, r.wallNow()); w.prev == r.now+end-r.wallNow() {
-				return w
-			}
+		if other := &r.windows[i]; other.algorithm == protocol.Calendar && other.size == p.Size && other.inUse() && other.prev == end {
+			return other
 		}
 	}
-	return nil
+	w.first, w.prev = r.now, end
+	return w
 }
 
 // LongestCalendar returns the position of the calendar limit with the longest period, or -1.
@@ -79,12 +81,16 @@ func LongestCalendar(limits []protocol.Limit) int {
 
 // regrant reports whether the grant was what req expects, and so has been changed.
 func (r *Record) regrant(req *protocol.Request) bool {
-	longest := LongestCalendar(req.Limits)
-	if longest < 0 || r.window(&req.Limits[longest]).granted() != req.Granted {
+	if !r.hasExpectedGrant(req) {
 		return false
 	}
 	r.grant(req.Limits, req.Cost-req.Granted)
 	return true
+}
+
+func (r *Record) hasExpectedGrant(req *protocol.Request) bool {
+	longest := LongestCalendar(req.Limits)
+	return longest >= 0 && r.window(&req.Limits[longest]).granted() == req.Granted
 }
 
 // grant adds units, which may be negative, to each of the calendar limits.

@@ -23,7 +23,14 @@ func (r *Record) copy(coarse bool) *protocol.Copy {
 			c.windows = append(c.windows, w)
 		}
 	}
-	return &protocol.Copy{Data: c.Append(nil), Now: r.now - r.lag - r.offset, Wall: r.wall, Life: c.TTL(), Coarse: coarse}
+	written := r.found
+	if r.changed {
+		written = r.now
+	}
+	return &protocol.Copy{
+		Data: c.Append(nil), Now: r.now - r.lag - r.offset, Wall: r.wall, Life: c.TTL(), Coarse: coarse,
+		Found: r.found, Written: written, Lasts: r.Lasts(), Lasted: r.lasted,
+	}
 }
 
 // Recall makes r what the copied record is after so many milliseconds. A nil copy is an empty record.

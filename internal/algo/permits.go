@@ -90,6 +90,15 @@ func (w *window) release(leases []uint64) {
 	}
 }
 
+// permits lists the record's permits.
+func (r *Record) permits() (permits []protocol.Permit) {
+	for entry := range slices.Chunk(r.window(&protocol.Limit{Algorithm: protocol.InFlight}).log, permitSize) {
+		id, end := readPermit(entry)
+		permits = append(permits, protocol.Permit{Lease: id, Ends: end})
+	}
+	return permits
+}
+
 // PermitUsage returns the state of an InFlight limit, for a request that may need a permit.
 func PermitUsage(capacity, used int64, needed bool) protocol.Usage {
 	u := protocol.Usage{InFlight: true, Capacity: capacity, Used: used}

@@ -6,11 +6,11 @@
 package algo
 
 import (
-	"cmp"
 	"errors"
 	"slices"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/calendar"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
@@ -45,12 +45,14 @@ type Record struct {
 	now, offset int64
 	lag         int64 // how far the clock is behind now, within its slack
 	wall        int64
+	found       int64 // when it had last been written, or zero
 
 	standing    standing
 	adjustments adjustments
 	windows     []window
 
 	changed, probed, repaired bool
+	lasted                    bool // see [protocol.Copy]
 }
 
 // Load reads data, which is empty if there is no record, and brings it up to
@@ -64,7 +66,7 @@ func (r *Record) Load(data []byte, c Clock, id uint32) error {
 			return err
 		}
 	}
-	r.wall = c.Wall
+	r.wall, r.found = c.Wall, r.now
 	switch behind := r.now - (c.Now + r.offset); {
 	case behind <= 0:
 		r.now -= behind
@@ -108,6 +110,9 @@ func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 	*res = protocol.Result{Now: time.UnixMilli(r.wall), Repaired: r.repaired}
 	r.repaired = false
 	res.Forgotten = r.refund(req)
+	if req.History {
+		r.noteChange(req)
+	}
 
 	switch req.Op {
 	case protocol.Take:
@@ -134,7 +139,7 @@ func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 		r.id++
 		r.standing, r.changed = standing{}, true
 		for i := range r.windows {
-			if w := &r.windows[i]; w.algorithm != protocol.InFlight {
+			if w := &r.windows[i]; w.algorithm != protocol.InFlight && !w.isStamp() {
 				w.clear()
 			}
 		}
@@ -165,6 +170,11 @@ func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 		} else {
 			r.resume()
 		}
+	case protocol.Restore:
+		if r.restore(req.Known) {
+			r.setStamp(restored, max(r.now, r.stamps()[restored]+1), r.now+MinStampLife.Milliseconds())
+			r.changed = true
+		}
 	}
 	if res.Receipt.Cost > 0 && len(r.windows) > protocol.MaxWindows {
 		res.Trimmed = r.trim(req.Limits)
@@ -178,7 +188,12 @@ func (r *Record) refund(req *protocol.Request) (forgotten bool) {
 		return req.Refund > 0
 	}
 	for i := range req.Limits {
-		r.window(&req.Limits[i]).refund(r.now, req.Receipt, req.Refund, req.Limits[i].Count)
+		w := r.window(&req.Limits[i])
+		before := *w
+		w.refund(r.now, req.Receipt, req.Refund, req.Limits[i].Count)
+		if req.History && w.algorithm == protocol.Calendar && w.used < before.used {
+			r.noteRefund(&before, before.used-w.used)
+		}
 	}
 	r.changed = true
 	return false
@@ -205,24 +220,26 @@ func (r *Record) trim(limits []protocol.Limit) (trimmed bool) {
 }
 
 // window returns the limit's window, which is empty if the record had none.
-func (r *Record) window(l *protocol.Limit) (w *window) {
-	shape := ShapeOf(l)
+func (r *Record) window(l *protocol.Limit) *window {
+	w := r.ofShape(ShapeOf(l))
+	if l.Algorithm != protocol.Calendar || w.inUse() {
+		return w
+	}
+	p := r.periodOf(w)
+	if w.prev == 0 { // It has not been opened since the record was loaded.
+		_, p.end = calendar.Period(l, r.wallNow())
+	}
+	return r.periodWindow(p)
+}
+
+func (r *Record) ofShape(shape Shape) *window {
 	for i := range r.windows {
 		if r.windows[i].shape() == shape {
-			w = &r.windows[i]
-			break
+			return &r.windows[i]
 		}
 	}
-	if l.Algorithm == protocol.Calendar && (w == nil || !w.inUse()) {
-		w = cmp.Or(r.samePeriod(l), w)
-	}
-	if w == nil {
-		w = r.grow()
-		w.algorithm, w.size, w.last = shape.Algorithm, shape.Size, shape.Start
-	}
-	if w.algorithm == protocol.Calendar && w.prev == 0 {
-		r.open(w, l)
-	}
+	w := r.grow()
+	w.algorithm, w.size, w.last = shape.Algorithm, shape.Size, shape.Start
 	return w
 }
 

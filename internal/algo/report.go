@@ -45,6 +45,9 @@ func (r *Record) report(req *protocol.Request, res *protocol.Result) {
 	if req.Detail != protocol.NoCopy {
 		res.Copy = r.copy(wantsCoarseCopy(req, res))
 	}
+	if req.Detail == protocol.WithPermits {
+		res.Permits = r.permits()
+	}
 }
 
 // waitUnderBoost is wait under the boosted limit, or under the plain one if the boost ends first.

@@ -2,6 +2,7 @@ package apitest
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -152,14 +153,26 @@ func (r *rig) seen(kind ratelimit.EventKind) (events []ratelimit.Event) {
 // remote is a store that the limiter treats as shared, and that a test can break.
 type remote struct {
 	*memstore.Store
-	calls  atomic.Int64 // for a record, other than probes
-	before atomic.Pointer[func(store.Request) error]
+	instead store.Store  // has the records, if it is set
+	calls   atomic.Int64 // for a record, other than probes and upkeep
+	before  atomic.Pointer[func(store.Request) error]
+
+	upkeep    atomic.Int64
+	upkeepErr atomic.Pointer[error]
 }
 
 func newRemote() *remote { return &remote{Store: memstore.New()} }
 
-func (s *remote) intercept(f func(store.Request) error) { s.before.Store(&f) }
-func (s *remote) fail(err error)                        { s.intercept(func(store.Request) error { return err }) }
+// intercept has f run ahead of each request but those for upkeep, during which a test may end.
+func (s *remote) intercept(f func(store.Request) error) {
+	s.before.Store(&f)
+	s.upkeepErr.Store(nil)
+}
+
+func (s *remote) fail(err error) {
+	s.intercept(func(store.Request) error { return err })
+	s.upkeepErr.Store(&err)
+}
 
 // freeze makes every call fail at its deadline.
 func (s *remote) freeze() {
@@ -167,11 +180,24 @@ func (s *remote) freeze() {
 		time.Sleep(req.Timeout)
 		return errDown
 	})
+	s.upkeepErr.Store(&errDown)
+}
+
+// isUpkeep reports whether the limiter has sent req by itself, to count the fleet or to guard against a loss.
+func isUpkeep(req store.Request) bool {
+	return req.Key.Role == protocol.Fleet || req.Key.Role == protocol.Witness || req.Op == protocol.Restore
 }
 
 func (s *remote) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	if req.Op == protocol.Describe {
 		return s.Store.Do(ctx, req)
+	}
+	if isUpkeep(req) {
+		s.upkeep.Add(1)
+		if err := s.upkeepErr.Load(); err != nil && *err != nil {
+			return store.Result{}, *err
+		}
+		return s.records().Do(ctx, req)
 	}
 	if req.Op != protocol.Probe {
 		s.calls.Add(1)
@@ -181,8 +207,10 @@ func (s *remote) Do(ctx context.Context, req store.Request) (store.Result, error
 			return store.Result{}, err
 		}
 	}
-	return s.Store.Do(ctx, req)
+	return s.records().Do(ctx, req)
 }
+
+func (s *remote) records() store.Store { return cmp.Or(s.instead, store.Store(s.Store)) }
 
 // used returns key's usage of each limit.
 func used(t *testing.T, rule *ratelimit.Rule, key ratelimit.Key) (units []int) {

@@ -142,7 +142,7 @@ func (q *Queue) refund(c *Call) {
 		if req.Op == protocol.Take && receipt.Cost > 0 {
 			go q.Refund(protocol.Request{
 				Op: protocol.Charge, Key: req.Key, Timeout: c.Request.Timeout,
-				Limits: req.Limits, Refund: receipt.Cost, Receipt: receipt,
+				Limits: req.Limits, Refund: receipt.Cost, Receipt: receipt, History: req.History,
 			})
 			if i := algo.InFlightAmong(req.Limits); i >= 0 && req.Lease != 0 {
 				go q.Refund(protocol.Request{

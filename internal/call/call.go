@@ -22,6 +22,9 @@ type Layer interface {
 	Do(ctx context.Context, c *Call) error
 }
 
+// An AskFunc puts a layer's own request to the store, past the layers in between.
+type AskFunc func(context.Context, protocol.Request) (protocol.Result, error)
+
 // A Call is one operation on one to eight records. A Take charges all its members or none.
 type Call struct {
 	Op      protocol.Op // never TakeAll, which is only how a store is asked for several Takes

@@ -94,7 +94,7 @@ func (p *Policy) OnlyInFlight() bool { return len(p.Limits) == 1 && p.InFlight()
 // An OutageMode is what happens to a member that the store cannot decide.
 type OutageMode struct {
 	Kind      OutageKind
-	Instances int64            // among which Local divides the limits; zero is one
+	Instances int64            // among which Local divides the limits; zero is as many as serve the rule
 	Limits    []protocol.Limit // for ByAddress
 	Address   string           // whom ByAddress counts, if not the member's key
 }
@@ -110,8 +110,8 @@ const (
 	Refuse
 )
 
-// Divides reports whether each instance gets only a share of the limits.
-func (o *OutageMode) Divides() bool { return o.Kind == Local && o.Instances > 1 }
+// FollowsFleet reports whether the mode divides the limits among the instances that are running.
+func (o *OutageMode) FollowsFleet() bool { return o != nil && o.Kind == Local && o.Instances == 0 }
 
 // Patience says how long a member may wait for room.
 type Patience struct {

@@ -20,6 +20,9 @@ var (
 	// ErrLost means that one call got no reply, from a node that answers others.
 	ErrLost = errors.New("the reply was lost")
 
+	// ErrEvicted is reported beside an answer, and fails no call.
+	ErrEvicted = errors.New("the memory store is full, and has forgotten a key's usage to make room for another")
+
 	// ErrMisconfigured means that the set-up has a mistake, which the error names.
 	// It may fail only some calls, so it is logged whether or not it amounts to an outage.
 	ErrMisconfigured = errors.New("bad set-up")

@@ -22,6 +22,18 @@ func OneNode(timeout time.Duration) *Description {
 	return &Description{timeout, func() []Key { return []Key{{Rule: "nodes", ID: "0"}} }}
 }
 
+// KeyOnNode returns a key that lives on the named node. It is like the given one, with a number after the id.
+func KeyOnNode(like Key, node string, nodeOf func(Key) string) (_ Key, found bool) {
+	for i := range maxKeysTried {
+		key := like
+		key.ID += strconv.Itoa(i)
+		if nodeOf(key) == node {
+			return key, true
+		}
+	}
+	return like, false
+}
+
 // maxKeysTried is enough to meet every one of some hundred nodes.
 const maxKeysTried = 2048
 

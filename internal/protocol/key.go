@@ -27,10 +27,12 @@ const (
 	Shadow               // their usage under a shadow variant of the rule
 	Trial                // their usage under the shadow policy beside the rule's own
 	Marker               // whether a threshold has been raised
+	Fleet                // which instances serve the rule
+	Witness              // what shows whether the store has lost data
 )
 
 // roleSuffixes follow the rule in a record's name. No rule's own name has a tilde.
-var roleSuffixes = [...]string{Shadow: "~shadow", Trial: "~trial", Marker: "~notify"}
+var roleSuffixes = [...]string{Shadow: "~shadow", Trial: "~trial", Marker: "~notify", Fleet: "~fleet", Witness: "~witness"}
 
 // String returns the name under which a shared store keeps the record: the
 // rule and any role, a colon, and 22 URL-safe base64 characters that hash the other fields.

@@ -70,13 +70,19 @@ const (
 	Claim
 	// Unclaim ends the claim, if its ticket is Cost.
 	Unclaim
+	// Restore merges Known into the record, so that it has at least the calendar usage, grants, penalties and boost
+	// of that copy, but for what has since been taken away on purpose. To repeat it changes nothing.
+	Restore
+	// CountEvictions touches no record, and gives [Result.Evictions] for the key's node.
+	CountEvictions
 	// Describe touches no record, and gives the store's [Description]. It is an operation so that it passes through any wrapper.
 	Describe
 )
 
 var opNames = [...]string{
 	Take: "take", Peek: "peek", Charge: "charge", Ban: "ban", Unban: "unban", Reset: "reset", Probe: "probe", Grant: "grant", TakeAll: "take_all",
-	Renew: "renew", Release: "release", Regrant: "regrant", Boost: "boost", Pause: "pause", Claim: "claim", Unclaim: "unclaim", Describe: "describe",
+	Renew: "renew", Release: "release", Regrant: "regrant", Boost: "boost", Pause: "pause", Claim: "claim", Unclaim: "unclaim",
+	Restore: "restore", CountEvictions: "count_evictions", Describe: "describe",
 }
 
 // String returns the operation's name, as for a span.
@@ -91,6 +97,8 @@ const (
 	// Summary lets the copy be coarse after a charge that has left room for another. See [Copy].
 	Summary
 	Exact
+	// WithPermits is Exact, and also asks for [Result.Permits].
+	WithPermits
 )
 
 // ClaimLife is how long a [Claim] lasts.
@@ -107,7 +115,9 @@ const ClaimLife = 2503 * time.Millisecond
 type Request struct {
 	Op     Op
 	Detail Detail
-	Key    Key
+	// History has the record note an operator's change or a refund, so that a Restore cannot undo it.
+	History bool
+	Key     Key
 
 	// Timeout is how long the key's node may be silent. It is above zero.
 	Timeout time.Duration
@@ -135,6 +145,8 @@ type Request struct {
 	// a Take or a Peek needs no permit, and an InFlight limit is only reported.
 	Lease  uint64
 	Leases []uint64 // for Renew and Release; all different
+
+	Known []byte // for Restore: an earlier copy of the record, in the stored format
 
 	// Members are the Takes of a TakeAll, whose own Key is that of the first.
 	Members []Request

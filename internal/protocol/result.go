@@ -20,6 +20,8 @@ type Result struct {
 	// Trimmed says that the record had more than [MaxWindows] windows, and lost
 	// the oldest of those that the request did not name.
 	Trimmed bool
+	// Evicted says that the store was full, and has forgotten another key's usage to make room for this one.
+	Evicted bool
 
 	Lost []uint64 // the leases for which a Renew found no room
 
@@ -28,6 +30,14 @@ type Result struct {
 	Members []Result
 
 	Description *Description // the answer to a Describe
+	Evictions   int64        // how many keys the node has evicted since it started, or zero if it does not say
+	Permits     []Permit     // if the request has asked for them
+}
+
+// A Permit is the id of a lease, and when that ends on the record's own clock.
+type Permit struct {
+	Lease uint64
+	Ends  int64
 }
 
 // A Copy is a record as a request has left it, without its permits. From it, package algo can
@@ -36,6 +46,13 @@ type Copy struct {
 	Data      []byte // in the stored format
 	Now, Wall int64  // the store's clocks, in milliseconds
 	Life      int64  // for how long the record matters
+
+	// Found is when the record had last been written before the request, and Written the same after
+	// it. They are on the record's own clock, and zero if there was no record or that is not known.
+	Found, Written int64
+	// Lasts says that the record has something that a [Restore] would put back. Lasted says that
+	// it had calendar usage, a grant, a penalty or a boost before an operator's change.
+	Lasts, Lasted bool
 
 	// Coarse says that a sliding window may have only its oldest hit, and all other units at
 	// the time of the newest. That is small and quick to make, and frees quota late but never early.

@@ -9,6 +9,29 @@ import (
 
 // check holds the ledger against the promises of the docs.
 func (l *ledger) check() {
+	if len(l.losses) == 0 {
+		l.checkLimits()
+	}
+	for rec := range l.books {
+		l.checkEvents(rec)
+		l.checkRestored(rec)
+	}
+	for _, req := range l.requests {
+		l.checkWait(req)
+		for _, p := range req.parts {
+			l.checkRemoval(req, p)
+		}
+	}
+	l.checkShares()
+	l.checkStaffWork()
+	l.checkReports()
+	if l.lastCall.After(l.idleFrom) {
+		l.failf(record{}, l.lastCall, "the store was called long after all work had ended")
+	}
+}
+
+// checkLimits has the promises that need the store to keep its short windows.
+func (l *ledger) checkLimits() {
 	for rec, b := range l.books {
 		for i, c := range b.charges {
 			if c.part != nil {
@@ -23,22 +46,16 @@ func (l *ledger) check() {
 		for _, a := range b.audits {
 			l.checkAudit(rec, a)
 		}
-		l.checkEvents(rec)
 		l.checkPeriods(rec)
 		l.checkThresholds(rec)
 	}
 	for _, req := range l.requests {
-		l.checkWait(req)
 		for _, p := range req.parts {
 			l.checkRefusal(req, p)
-			l.checkRemoval(req, p)
 		}
 	}
 	for _, login := range l.logins {
 		l.checkLogin(login)
-	}
-	if l.lastCall.After(l.idleFrom) {
-		l.failf(record{}, l.lastCall, "the store was called long after all work had ended")
 	}
 }
 
@@ -67,7 +84,7 @@ func (l *ledger) checkAdmission(c *charge, earlier []*charge) {
 			}
 			continue
 		}
-		if c.degraded && c.rule.shares > 1 { // A share is rounded up to fit one request, and is worked out once.
+		if c.degraded && c.rule.shares != 1 { // A share is rounded up to fit one request, and is worked out once.
 			_, most = l.capacity(c.record, lim, span{l.start, c.at.to})
 			most += maxCost
 		}
@@ -101,7 +118,7 @@ func (l *ledger) checkReserve(c *charge) {
 // the limits until the other instances have had time to write their usage back.
 func (l *ledger) checkShare(c *charge, earlier []*charge) {
 	outage, met := l.outageMet(c.instance, c.at)
-	if !met || c.rule.outage != local || c.rule.shares == 1 {
+	if !met || c.rule.outage != local || c.rule.shares <= 1 {
 		return
 	}
 	own := func(other *charge) bool { return other.instance == c.instance && slices.Contains(earlier, other) }

@@ -42,6 +42,10 @@ type ledger struct {
 	policies map[*rule][]policyChange
 	removals map[*rule][]span
 	logins   []*login
+	shares   []share
+	staff    []staffWork
+	lastPlan planState
+	reported int                 // losses
 	failures map[int][]time.Time // of each instance's calls
 	lastCall time.Time
 	trace    []note
@@ -53,6 +57,7 @@ type book struct {
 	charges []*charge // in the order in which they were admitted
 	changes []change
 	audits  []audit
+	lost    []audit // what the store held just before each loss
 
 	events    []ratelimit.Event // with units or a threshold
 	penalized bool
@@ -92,6 +97,8 @@ const (
 	boost
 	pause
 )
+
+var changeNames = [...]string{"reset", "unban", "ban", "grant", "revoke", "boost", "pause"}
 
 // A change is something that an operator did.
 type change struct {
@@ -265,7 +272,7 @@ func (l *ledger) noteChange(instance int, rec record, kind changeKind, units int
 	err := apply()
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.tracef(rec, "instance %d: %s %d: %v", instance, [...]string{"reset", "unban", "ban", "grant", "revoke", "boost", "pause"}[kind], units, err)
+	l.tracef(rec, "instance %d: %s %d: %v", instance, changeNames[kind], units, err)
 	b := l.books[rec]
 	b.changes = append(b.changes, change{kind, instance, units, span{began, time.Now()}, err != nil})
 }
@@ -280,6 +287,9 @@ func (l *ledger) notePolicy(r *rule, factor int) {
 }
 
 func (l *ledger) noteEvent(_ context.Context, e ratelimit.Event) {
+	if e.Kind == ratelimit.EventDataLost {
+		l.noteLoss(e.Err)
+	}
 	if e.Decision.Shadow || l.ruleNamed(e.Decision.Rule) == nil {
 		return
 	}
@@ -310,7 +320,7 @@ func (l *ledger) noteCall(instance int, req *protocol.Request, sent time.Time, e
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.lastCall = time.Now()
-	if err != nil && !callerLeft && req.Op != protocol.Probe {
+	if err != nil && !callerLeft && !isUpkeep(req) {
 		l.failures[instance] = append(l.failures[instance], l.lastCall)
 	}
 	// Usage that is written back in the last moment of a period may land in the next.

@@ -78,3 +78,9 @@ func (l link) deliver(ctx context.Context, req protocol.Request) (protocol.Resul
 	time.Sleep(req.Timeout)
 	return protocol.Result{}, errNoAnswer
 }
+
+// isUpkeep reports whether the limiter has sent req by itself, so that no request or breaker has met its failure.
+func isUpkeep(req *protocol.Request) bool {
+	looksForLoss := req.Op == protocol.Restore || req.Op == protocol.Peek && req.Limits == nil
+	return looksForLoss || req.Op == protocol.Probe || req.Key.Role == protocol.Fleet || req.Key.Role == protocol.Witness
+}

@@ -30,7 +30,9 @@ type plan struct {
 	latency   time.Duration
 	rules     []*rule
 	faults    []fault
-	lookUps   span // in which every look-up of a tier fails
+	losses    []loss
+	serving   []span // when each instance gets traffic
+	lookUps   span   // in which every look-up of a tier fails
 }
 
 // A span is a stretch of time, or the bounds of a moment that is not known exactly.
@@ -101,7 +103,7 @@ type rule struct {
 	name      string
 	limits    []limit
 	outage    outageKind
-	shares    int // into how many OutageLocal divides the limits
+	shares    int // into how many OutageLocal divides the limits; zero is the default mode
 	tiered    bool
 	cacheFor  time.Duration
 	penalties []ratelimit.Penalty
@@ -155,6 +157,9 @@ func (r *rule) outageMode() ratelimit.OutageMode {
 	case refuse:
 		return ratelimit.OutageRefuse()
 	}
+	if r.shares == 0 {
+		return ratelimit.OutageMode{}
+	}
 	return ratelimit.OutageLocal(r.shares)
 }
 
@@ -201,12 +206,13 @@ func drawPlan(d dice, now time.Time) *plan {
 		from := p.start.Add(d.upTo(runLength))
 		p.lookUps = span{from, from.Add(d.upTo(10 * time.Second))}
 	}
+	p.serving, p.losses = drawServing(d, p), drawLosses(d, p)
 	return p
 }
 
 func drawRule(d dice, name string, instances int) *rule {
 	r := &rule{
-		name: name, outage: pick(d, local, local, local, perIP, allow, refuse), shares: pick(d, 1, instances),
+		name: name, outage: pick(d, local, local, local, perIP, allow, refuse), shares: pick(d, 0, 0, 1, instances),
 		tiered: d.oneIn(3), cacheFor: pick(d, 0, time.Second), trial: d.oneIn(6),
 	}
 	for _, i := range d.Perm(int(inFlight))[:d.between(1, 2)] {

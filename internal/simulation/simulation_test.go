@@ -61,6 +61,12 @@ func (p *plan) String() string {
 	for _, f := range p.faults {
 		fmt.Fprintf(&b, "%s from %s to %s, for instance %d (-1 is all)\n", f.name(), clock(f.span.from), clock(f.span.to), f.instance)
 	}
+	for _, l := range p.losses {
+		fmt.Fprintf(&b, "%s at %s, with a backup from %s\n", l.name(), clock(l.at), clock(l.saved))
+	}
+	for i, s := range p.serving {
+		fmt.Fprintf(&b, "instance %d serves from %s to %s\n", i, clock(s.from), clock(s.to))
+	}
 	return b.String()
 }
 

@@ -13,13 +13,15 @@ import (
 )
 
 // drawAction makes all its choices at once, so that they do not depend on the order in which goroutines run.
-func (f *fleet) drawAction(d dice) func() {
-	at, rec := d.IntN(len(f.instances)), record{pick(d, f.rules...), pick(d, callers...)}
+func (f *fleet) drawAction(d dice, when time.Time) func() {
+	at, rec := pick(d, f.servingAt(moment(when))...), record{pick(d, f.rules...), pick(d, callers...)}
 	rule, key := f.instances[at].rules[rec.rule], ratelimit.AccountKey(rec.caller)
 	units, factor := d.between(1, 2*maxCost), d.between(1, 2)
 	ctx := context.Background()
 
-	switch n := d.IntN(214); {
+	switch n := d.IntN(240); {
+	case n >= 214:
+		return f.drawStaffWork(d, at)
 	case n >= 209:
 		return f.drawLogins(d, at)
 	case n >= 208:

@@ -13,12 +13,14 @@ import (
 	"github.com/ratelimit/ratelimit/internal/layer/backend"
 	"github.com/ratelimit/ratelimit/internal/layer/breaker"
 	"github.com/ratelimit/ratelimit/internal/layer/fallback"
+	"github.com/ratelimit/ratelimit/internal/layer/fleet"
 	"github.com/ratelimit/ratelimit/internal/layer/group"
 	"github.com/ratelimit/ratelimit/internal/layer/lease"
 	"github.com/ratelimit/ratelimit/internal/layer/pause"
 	"github.com/ratelimit/ratelimit/internal/layer/queue"
 	"github.com/ratelimit/ratelimit/internal/layer/refusal"
 	"github.com/ratelimit/ratelimit/internal/layer/reserve"
+	"github.com/ratelimit/ratelimit/internal/layer/restore"
 	"github.com/ratelimit/ratelimit/internal/layer/threshold"
 	"github.com/ratelimit/ratelimit/internal/layer/trial"
 	"github.com/ratelimit/ratelimit/internal/limit"
@@ -45,6 +47,8 @@ type Config struct {
 	OnThreshold func(ctx context.Context, m *call.Member, i int, share limit.Share)
 	// OnLeaseLost hears of a permit that the store no longer counts, and has no room for.
 	OnLeaseLost func(ctx context.Context, key *protocol.Key, policy *call.Policy)
+	// OnLoss hears that the store has lost data.
+	OnLoss func(error)
 }
 
 // A Stack is the layers on one store. Calls enter at the top.
@@ -70,7 +74,9 @@ func New(c Config) *Stack {
 
 	s := &Stack{store: c.Store, nodeKeys: description.Nodes}
 	reserves := new(reserve.Layer)
-	leases := lease.New(lease.Config{Next: reserves, RecoveryTime: recoveryTime, OnLost: c.OnLeaseLost})
+	bottom := &backend.Layer{Store: c.Store, Timeout: c.Timeout, Timed: c.Timed, OnTrouble: c.OnTrouble}
+	counted := fleet.New(fleet.Config{Ask: bottom.Ask, Failing: s.failing})
+	leases := lease.New(lease.Config{Next: reserves, RecoveryTime: recoveryTime, Instances: counted.Instances, OnLost: c.OnLeaseLost})
 	pauses := &pause.Layer{Next: leases, Now: c.Now, Failing: s.failing}
 	thresholds := &threshold.Layer{Next: pauses, OnReached: c.OnThreshold}
 	s.queues = &queue.Layer{
@@ -79,7 +85,6 @@ func New(c Config) *Stack {
 	}
 	s.Layer, leases.OnReleased = &trial.Layer{Next: s.queues}, s.queues.Wake
 
-	bottom := &backend.Layer{Store: c.Store, Timeout: c.Timeout, Timed: c.Timed, OnTrouble: c.OnTrouble}
 	taker, _ := c.Store.(store.AllTaker)
 	atomic := func() bool { return taker != nil && taker.TakesAll() }
 	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
@@ -88,10 +93,14 @@ func New(c Config) *Stack {
 		return s
 	}
 
-	bottom.Detail = protocol.Summary // for the fallback to go on from
-	s.breakers = &breaker.Layer{Next: bottom, NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
+	bottom.Detail, bottom.History = protocol.Summary, true // for the fallback to go on from, and for restoring
+	s.breakers = &breaker.Layer{NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
+	restorer := restore.New(restore.Config{
+		Next: bottom, Ask: bottom.Ask, Nodes: description.Nodes, NodeOf: c.Store.Node, Health: s.breakers.Health, OnLoss: c.OnLoss,
+	})
+	counted.Next, s.breakers.Next = s.breakers, restorer
 	s.fallback = fallback.New(fallback.Config{
-		Next: s.breakers, Now: c.Now, Health: s.breakers.Health,
+		Next: counted, Now: c.Now, Health: s.breakers.Health, Instances: counted.Instances,
 		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
 	})
 	reserves.Next = &refusal.Layer{Next: &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}, Now: c.Now, CacheFor: c.CacheFor}
@@ -99,6 +108,7 @@ func New(c Config) *Stack {
 
 	s.breakers.Awaited = s.fallback.HasPending
 	s.breakers.OnRecovery = func() {
+		restorer.CheckSoon()
 		s.fallback.FlushSoon()
 		leases.RenewSoon()
 		s.queues.WakeAll()

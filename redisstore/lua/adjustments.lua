@@ -28,10 +28,10 @@ local function grant(r, policy, units)
   end
 end
 
-local function regrant(r, policy, from, to)
+local function hasExpectedGrant(r, policy, expected)
   local longest
   for _, limit in ipairs(policy) do
     if limit.algorithm == CALENDAR and (not longest or limit.size > longest.size) then longest = limit end
   end
-  if longest and window(r, longest).tail == from then grant(r, policy, to - from) end
+  return longest and window(r, longest).tail == expected
 end

@@ -41,10 +41,20 @@ local function takeSlowly(at)
 end
 
 -- amend changes r. Anything more that the operation needs is in steps, from at to stop.
-local function amend(r, op, policy, amount, at, stop)
+local function amend(r, op, history, policy, amount, at, stop)
+  if history then
+    if op == RESET then noteChange(r, WAS_RESET) end
+    if op == RESET or op == BAN or op == UNBAN then noteChange(r, JUDGED) end
+    if op == BOOST then noteChange(r, BOOSTED) end
+  end
   if op == REFUND then
     local record, when, charged = read('<I5I6I7', steps, at)
-    for _, limit in ipairs(record == r.id and policy or {}) do refund(window(r, limit), r.now, when, charged, amount, limit.count) end
+    for _, limit in ipairs(record == r.id and policy or {}) do
+      local w = window(r, limit)
+      local before = w.used
+      refund(w, r.now, when, charged, amount, limit.count)
+      if history and w.algorithm == CALENDAR and w.used < before then noteRefund(r, w, before - w.used) end
+    end
   elseif op == BAN then
     ban(r, min(r.now + amount, NEVER), false)
   elseif op == UNBAN then
@@ -53,12 +63,15 @@ local function amend(r, op, policy, amount, at, stop)
     r.id = r.id < MAX_UINT32 and r.id + 1 or 0
     pardon(r)
     for _, w in ipairs(r) do
-      if w.algorithm ~= IN_FLIGHT then clear(w) end
+      if w.algorithm ~= IN_FLIGHT and w.size < STAMP_SIZE then clear(w) end
     end
   elseif op == GRANT then
     grant(r, policy, amount)
   elseif op == REGRANT then
-    regrant(r, policy, read('<I7', steps, at), amount)
+    local expected = read('<I7', steps, at)
+    if not hasExpectedGrant(r, policy, expected) then return end
+    if history and amount <= expected then noteChange(r, REVOKED) end
+    grant(r, policy, amount - expected)
   elseif op == BOOST then
     r.boostEnd, r.boost = amount > 0 and r.now + amount or 0, amount > 0 and read('<I3', steps, at) or 0
   elseif op == PAUSE and amount > 0 then
@@ -73,22 +86,30 @@ local function amend(r, op, policy, amount, at, stop)
     renew(r, policy[1], at, stop)
   elseif op == RELEASE then
     release(window(r, policy[1]), at, stop)
+  elseif op == RESTORE then
+    restore(r, sub(steps, at, stop - 1))
   end
 end
 
 -- other carries out the step at the given position, and any that belong with it.
 -- It returns the next position, and how many requests that admitted.
 other = function(at)
-  local op, _, _, k, position, size, amount, extra, after = read(STEP_FORMAT, steps, at)
+  local op, _, history, k, position, size, amount, extra, after = read(STEP_FORMAT, steps, at)
   if op == TAKE then return takeSlowly(at) end
   local record, policy = open(k), readPolicy(position, position + size)
   if record and op == CHARGE then
     local charged, life, _, windows = charge(record, policy, amount, 0)
     keep(k, policy, charged, life, windows)
   elseif record and op ~= PEEK then
-    local r = decode(record)
-    amend(r, op, policy, amount, after, after + extra)
+    local r, before, life = decode(record), changed[k], lives[k]
+    amend(r, op, history > 0, policy, amount, after, after + extra)
     save(k, r)
+    if op == RESTORE and changed[k] == record then -- It lacked nothing.
+      changed[k], lives[k] = before, life
+    elseif op == RESTORE then
+      noteRestored(r)
+      save(k, r)
+    end
     if op == PROBE then lives[k] = max(lives[k], PROBE_LIFE) end
   end
   return after + extra, 0

@@ -84,19 +84,21 @@ end
 
 -- window returns the limit's window, which is empty if the record had none.
 local function window(r, limit)
-  local samePeriod
+  local own, samePeriod
   for _, w in ipairs(r) do
     if w.size == limit.size and w.algorithm == limit.algorithm then
-      if not limit.start or w.last == limit.start then return w end
-      samePeriod = samePeriod or w.prev == limit.finish and w
+      if not limit.start or w.last == limit.start and inUse(w) then return w end
+      own = own or w.last == limit.start and w
+      samePeriod = samePeriod or w.prev == limit.finish and inUse(w) and w
     end
   end
   if samePeriod then return samePeriod end
-  r[#r + 1] = {
-    algorithm = limit.algorithm, size = limit.size, used = 0, first = r.now, last = limit.start or 0,
-    tail = 0, prev = limit.finish or 0, entries = 0, log = '',
-  }
-  return r[#r]
+  if not own then
+    own = {algorithm = limit.algorithm, size = limit.size, used = 0, last = limit.start or 0, tail = 0, entries = 0, log = ''}
+    r[#r + 1] = own
+  end
+  own.first, own.prev = r.now, limit.finish or 0
+  return own
 end
 
 local function clear(w)

@@ -13,6 +13,11 @@ local function ban(r, finish, isBlock)
   end
 end
 
+local function demote(r, finish, share)
+  r.share = r.demotionEnd > 0 and min(share, r.share) or share
+  r.demotionEnd = max(finish, r.demotionEnd)
+end
+
 local function strike(r, penalties, period, at)
   r.nextStrike = r.strikes == 0 and r.now + period or r.streakEnd
   r.streakEnd = min(r.nextStrike + period, NEVER)
@@ -23,9 +28,7 @@ local function strike(r, penalties, period, at)
     if threshold <= r.strikes then
       local finish = min(r.now + duration, NEVER)
       if share == 0 then return ban(r, finish, threshold == 1) end
-      r.share = r.demotionEnd > 0 and min(share, r.share) or share -- demote
-      r.demotionEnd = max(finish, r.demotionEnd)
-      return
+      return demote(r, finish, share)
     end
   end
 end

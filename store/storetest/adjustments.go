@@ -140,3 +140,30 @@ func zoneNames(t *testing.T, s Subject) {
 		assert.Equal(t, min(c.more-1, 1), passes(t, st, first, 5), c)
 	}
 }
+
+// restore merges copies of one record into another, as if that were what a loss had left of it.
+func restore(t *testing.T, s Subject) {
+	st := s.Open(t)
+	req := protocol.Request{
+		Op: protocol.Take, Key: newKey(), Timeout: time.Minute, Cost: 7, Detail: protocol.Exact, History: true,
+		Limits: []protocol.Limit{{Algorithm: protocol.Calendar, Window: protocol.Month, Count: 100}},
+	}
+	send := func(op protocol.Op, known []byte) protocol.Result {
+		req.Op, req.Known = op, known
+		return do(t, st, req)
+	}
+	send(protocol.Take, nil)
+	before := send(protocol.Grant, nil).Copy.Data
+	send(protocol.Reset, nil)
+	after := send(protocol.Take, nil).Copy.Data
+
+	req.Key = newKey()
+	for range 2 {
+		u := send(protocol.Restore, before).Usage[0]
+		assert.Equal(t, [2]int64{7, 107}, [2]int64{u.Used, u.Capacity})
+	}
+	for _, known := range [][]byte{after, before} {
+		u := send(protocol.Restore, known).Usage[0]
+		assert.Equal(t, [2]int64{7, 100}, [2]int64{u.Used, u.Capacity}, "the reset has ended the grant")
+	}
+}

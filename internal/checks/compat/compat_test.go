@@ -56,6 +56,20 @@ func TestSlow_TheLastReleaseSharesAStore(t *testing.T) {
 			assert.Equal(t, "banned", current.post("/sliding/take/bob"))
 			require.Equal(t, "ok", current.post("/sliding/ban/carol"))
 			assert.Equal(t, "banned", released.post("/sliding/take/carol"))
+
+			// The last release leaves no trace of what it takes away, and that must not pass for a loss.
+			require.Equal(t, "ok", released.post("/sliding/unban/bob"))
+			assert.Equal(t, "ok", current.post("/sliding/take/bob"))
+			for _, operator := range both {
+				require.Equal(t, "ok", operator.post("/monthly/reset/alice"))
+				for _, verb := range []string{"take-and-refund", "grant-5"} {
+					require.Equal(t, "ok", current.post("/monthly/"+verb+"/alice"))
+				}
+				for _, verb := range []string{"take-and-refund", "revoke-5"} {
+					require.Equal(t, "ok", operator.post("/monthly/"+verb+"/alice"))
+				}
+				assert.Equal(t, map[string]int{"ok": 30, "limit_exceeded": 70}, atOnce(both, 100, "/monthly/take/alice"))
+			}
 		})
 	}
 }

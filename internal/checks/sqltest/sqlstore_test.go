@@ -78,6 +78,12 @@ func (d *database) run(t *testing.T) {
 	t.Run("a crowd of new keys is no outage", d.crowd)
 	t.Run("a refused write is owed", d.refusedWrite)
 	t.Run("a lost reply is charged once", d.lostReply)
+	t.Run("what lasts is put back", func(t *testing.T) {
+		faulttest.Loss(t, d.open, func() {
+			_, err := d.db(t).ExecContext(t.Context(), "DELETE FROM ratelimit_records")
+			require.NoError(t, err)
+		})
+	})
 	faulttest.Run(t, d.Process, d.open)
 }
 

@@ -19,6 +19,7 @@ type Layer struct {
 	// These are as in [protocol.Request].
 	Timeout time.Duration
 	Detail  protocol.Detail
+	History bool
 
 	// Timed reports whether results need their latency, which costs two readings of the clock.
 	Timed func() bool
@@ -71,11 +72,18 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 	return nil
 }
 
+// Ask puts a request of a layer's own to the store. It passes no breaker, and nobody hears of its errors.
+func (l *Layer) Ask(ctx context.Context, req protocol.Request) (protocol.Result, error) {
+	req.Timeout = l.Timeout
+	return l.Store.Do(ctx, req)
+}
+
 // describe fills in what the store is asked about one member.
 func (l *Layer) describe(req *protocol.Request, c *call.Call, m *call.Member) {
 	req.Op, req.Key, req.Limits = c.Op, m.Key, m.Policy.Limits
 	req.Timeout, req.Duration, req.Leases = l.Timeout, c.Duration, c.Leases
 	req.Factor, req.Granted, req.Detail = c.Factor, c.Granted, m.Detail(l.Detail)
+	req.History = l.History
 	req.Cost, req.Refund = m.Amounts(c.Op)
 	if req.Refund > 0 {
 		req.Receipt = m.Replaces.Receipt
@@ -101,6 +109,8 @@ func (l *Layer) record(ctx context.Context, c *call.Call, m *call.Member, res *p
 		l.OnTrouble(ctx, m, errRepaired)
 	case res.Trimmed:
 		l.OnTrouble(ctx, m, errTrimmed)
+	case res.Evicted:
+		l.OnTrouble(ctx, m, fault.ErrEvicted)
 	}
 }
 

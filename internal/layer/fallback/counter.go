@@ -11,12 +11,12 @@ import (
 
 // A counter is one key's usage as this process counts it, and what of that the store has yet to be told.
 type counter struct {
-	key     protocol.Key
-	clock   *clock
-	tier    string
-	divided bool   // it counts this instance's share of the limits
-	id      uint32 // of the record, which a receipt has to match
-	record  []byte // in the stored format; it starts from the snapshot, and gets every local charge
+	key    protocol.Key
+	clock  *clock
+	tier   string
+	share  share  // of the limits, under which it counts
+	id     uint32 // of the record, which a receipt has to match
+	record []byte // in the stored format; it starts from the snapshot, and gets every local charge
 
 	windows []window
 	refunds []refund // that are pending
@@ -105,10 +105,11 @@ func (c *counter) window(limit *protocol.Limit) *window {
 }
 
 // adopt puts into r what the store last showed under those of m's limits that are new to the counter.
-func (c *counter) adopt(r *algo.Record, m *call.Member, shares []protocol.Limit, known *recollection) {
+func (c *counter) adopt(r *algo.Record, m *call.Member, s share, known *recollection) {
+	shares := s.of(m)
 	for i := range m.Policy.Limits {
 		if limit := &m.Policy.Limits[i]; limit.Algorithm != protocol.InFlight && c.window(limit) == nil {
-			r.Adopt(&known.Record, known.age, algo.Division{Whole: limit, Part: &shares[i], Instances: max(m.Outage.Instances, 1), Cost: m.Cost})
+			r.Adopt(&known.Record, known.age, algo.Division{Whole: limit, Part: &shares[i], Instances: s.instances, Cost: m.Cost})
 		}
 	}
 }

@@ -47,30 +47,30 @@ type pendingPart struct {
 	expires int64 // when the charge leaves the limit's window
 }
 
-// peek returns what a counter would say to m under the given limits. It needs the lock.
-func (cs *counters) peek(m *call.Member, limits []protocol.Limit, known *recollection) (res protocol.Result) {
-	clock, r := cs.clock.forRecord(), &cs.scratch
+// peek returns what a counter would say to m under the given share. It needs the lock.
+func (cs *counters) peek(m *call.Member, s share, known *recollection) (res protocol.Result) {
+	limits, clock, r := s.of(m), cs.clock.forRecord(), &cs.scratch
 	c := cs.find(keyhash.Of(&m.Key), clock.Now)
 	if c == nil {
 		c = new(counter)
 	}
 	c.load(r, clock)
-	c.adopt(r, m, limits, known)
+	c.adopt(r, m, s, known)
 	r.Apply(&protocol.Request{Op: protocol.Peek, Detail: m.Detail(protocol.NoCopy), Limits: limits, Cost: m.Cost}, &res)
 	return res
 }
 
 // add charges cost to m's counter, whether or not there is room. It needs the lock.
-func (cs *counters) add(m *call.Member, limits []protocol.Limit, known *recollection, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
-	sum, clock, r := keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
+func (cs *counters) add(m *call.Member, s share, known *recollection, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
+	limits, sum, clock, r := s.of(m), keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
 	c := cs.findOrMake(sum, m.Key, clock.Now)
 	c.load(r, clock)
-	c.adopt(r, m, limits, known)
+	c.adopt(r, m, s, known)
 	r.Apply(&protocol.Request{Op: protocol.Charge, Detail: m.Detail(protocol.NoCopy), Limits: limits, Cost: cost}, &res)
 	c.save(r, clock.Now)
 
 	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}
-	c.tier, c.divided, c.flushed, c.fullness = m.Policy.Tier, m.Outage.Divides(), false, 0
+	c.tier, c.share, c.flushed, c.fullness = m.Policy.Tier, s, false, 0
 	for i, limit := range m.Policy.Limits {
 		if limit.Algorithm == protocol.InFlight {
 			continue

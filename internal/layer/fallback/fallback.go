@@ -1,7 +1,7 @@
 // Package fallback decides the calls that the store cannot, by each member's outage mode.
 //
-// Under [call.Local] it counts in this process (counter.go), starting from a
-// snapshot of the store's last answer (snapshots.go). What it admits is pending
+// Under [call.Local] it counts in this process (counter.go), within its share of the limits (share.go)
+// and starting from a snapshot of the store's last answer (snapshots.go). What it admits is pending
 // until the store is back, and is then flushed to it (flush.go). While the
 // instances recover, a request has to fit both counts (recovery.go).
 package fallback
@@ -26,6 +26,9 @@ type Config struct {
 	Now     func() time.Time
 	Health  func(*protocol.Key) call.Health
 	Permits Permits
+
+	// Instances returns among how many instances a mode divides a key's limits.
+	Instances func(*protocol.Key, *call.OutageMode) int64
 
 	// OnTrouble hears of a call that failed because pending usage could not be flushed ahead of it.
 	OnTrouble func(ctx context.Context, m *call.Member, err error)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/call/calltest"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -28,7 +29,8 @@ func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.health.Store(new(call.Health))
 	r.Layer = New(Config{
-		Next: r.next, Now: time.Now, Permits: r, OnRecovered: func() {},
+		Instances: func(_ *protocol.Key, mode *call.OutageMode) int64 { return max(mode.Instances, 1) },
+		Next:      r.next, Now: time.Now, Permits: r, OnRecovered: func() {},
 		OnTrouble: func(context.Context, *call.Member, error) {},
 		Health:    func(*protocol.Key) call.Health { return *r.health.Load() },
 	})
@@ -193,7 +195,7 @@ func TestARecoveryKeepsToTheShare(t *testing.T) {
 func answered(now time.Time, used, refund int64) *call.Call {
 	m := calltest.Member("alice", 0, perMinute)
 	m.Replaces = &call.Member{Result: call.Result{Receipt: protocol.Receipt{Cost: refund}}}
-	m.SetAnswer(protocol.Charge, &protocol.Result{Now: now, Copy: &protocol.Copy{Wall: now.UnixMilli(), Life: 1000}, Usage: []protocol.Usage{{Capacity: 10, Used: used}}})
+	m.SetAnswer(protocol.Charge, &protocol.Result{Now: now, Copy: &protocol.Copy{Data: new(algo.Record).Append(nil), Wall: now.UnixMilli(), Life: 1000}, Usage: []protocol.Usage{{Capacity: 10, Used: used}}})
 	return &call.Call{Op: protocol.Charge, Members: []*call.Member{m}}
 }
 

@@ -90,8 +90,8 @@ func (l *Layer) dropIfRecovered(key *protocol.Key) {
 	defer l.counters.mu.Unlock()
 	switch c := l.counters.bySum.Get(keyhash.Of(key)); {
 	case c == nil || h.Failing:
-	case !c.flushed && !c.divided: // It knows of calls in doubt, and the snapshot does not.
-	case c.divided && h.Recovery > 0:
+	case !c.flushed && !c.share.divided: // It knows of calls in doubt, and the snapshot does not.
+	case c.share.divided && h.Recovery > 0:
 		l.awaitRecovery(h.Recovery)
 	default:
 		l.counters.dropIfIdle(key)

@@ -52,9 +52,9 @@ func (l *Layer) look(op protocol.Op, m *call.Member, cause error) {
 	case op == protocol.Charge: // which no limit refuses
 		m.Result = call.Result{Latency: m.Latency, Degraded: true, Failure: &call.Failure{Err: cause}}
 	case tooCostly: // which takes no store to refuse, in any mode
-		l.lookAtCounter(m, m.Policy.Limits, cause)
+		l.lookAtCounter(m, share{instances: 1}, cause)
 	case m.Outage.Kind == call.Local:
-		l.lookAtCounter(m, share(m), cause)
+		l.lookAtCounter(m, l.shareOf(m), cause)
 	default:
 		l.applyUncounted(protocol.Peek, m, cause)
 	}
@@ -65,7 +65,7 @@ func (l *Layer) count(ctx context.Context, op protocol.Op, m *call.Member, cause
 	if m.Outage.Kind == call.Local {
 		// The store may have applied a call that is in doubt, so that one is not flushed.
 		res, refund := l.countLocally(op, m, !fault.InDoubt(cause) && !fault.Permanent(cause))
-		setResult(m, protocol.Charge, &res, &call.Failure{Err: cause, Limits: share(m), Refund: refund})
+		setResult(m, protocol.Charge, &res, &call.Failure{Err: cause, Limits: l.shareOf(m).of(m), Refund: refund})
 	} else {
 		l.applyUncounted(protocol.Charge, m, cause)
 	}
@@ -80,18 +80,18 @@ func setResult(m *call.Member, op protocol.Op, res *protocol.Result, failure *ca
 	m.Failure, m.Degraded = failure, true
 }
 
-// lookAtCounter sets m's result by its local counter, under the given limits.
-func (l *Layer) lookAtCounter(m *call.Member, limits []protocol.Limit, cause error) {
-	res := l.counters.peek(m, limits, l.recall(m))
+// lookAtCounter sets m's result by its local counter, under the given share.
+func (l *Layer) lookAtCounter(m *call.Member, s share, cause error) {
+	res := l.counters.peek(m, s, l.recall(m))
 	l.showPermits(m, res.Usage)
 	res.Allowed = res.Allowed && res.Wait() == 0
-	setResult(m, protocol.Peek, &res, &call.Failure{Err: cause, Limits: limits})
+	setResult(m, protocol.Peek, &res, &call.Failure{Err: cause, Limits: s.of(m)})
 }
 
 // countLocally adds m to its local counter. It returns the counter's state, and a way to give the units back.
 func (l *Layer) countLocally(op protocol.Op, m *call.Member, pending bool) (protocol.Result, func([]protocol.Limit, int64)) {
 	cost, _ := m.Amounts(op)
-	res, charge := l.counters.add(m, share(m), l.recall(m), cost, pending)
+	res, charge := l.counters.add(m, l.shareOf(m), l.recall(m), cost, pending)
 	return res, func(limits []protocol.Limit, units int64) {
 		if l.counters.refund(charge, limits, units) {
 			l.flushWhenUp(&charge.key)
@@ -132,7 +132,7 @@ func (l *Layer) showPermits(m *call.Member, usage []protocol.Usage) {
 		elsewhere = max(known.permits-inStore, 0)
 	}
 	all := known.Capacity(limit)
-	ours := ceilDiv(all, max(m.Outage.Instances, 1))
+	ours := ceilDiv(all, l.shareOf(m).instances)
 	usage[i] = algo.PermitUsage(ours, held+max(ours+elsewhere-all, 0), m.Permit != nil)
 }
 
@@ -149,24 +149,3 @@ func isTooCostly(m *call.Member, known *recollection) bool {
 		return m.Cost > known.Capacity(&l) && l.Algorithm != protocol.Calendar // which may have a grant
 	})
 }
-
-// share returns this instance's part of m's limits, with room for at least one request.
-func share(m *call.Member) []protocol.Limit {
-	if !m.Outage.Divides() {
-		return m.Policy.Limits
-	}
-	limits := slices.Clone(m.Policy.Limits)
-	for i := range limits {
-		l := &limits[i]
-		cost := min(m.Cost, algo.Capacity(l))
-		l.Count = ceilDiv(l.Count, m.Outage.Instances)
-		if l.Algorithm == protocol.Bucket {
-			l.Burst = max(ceilDiv(l.Burst, m.Outage.Instances), cost)
-		} else if l.Algorithm != protocol.InFlight {
-			l.Count = max(l.Count, cost)
-		}
-	}
-	return limits
-}
-
-func ceilDiv(a, b int64) int64 { return a/b + min(a%b, 1) }

@@ -21,11 +21,8 @@ var errRecovering = fault.NotApplied(errors.New("the store does not yet have all
 
 // keepsToShare reports whether m's node has just come back or may have, and its limits are still divided.
 func (l *Layer) keepsToShare(m *call.Member) bool {
-	if !m.Outage.Divides() {
-		return false
-	}
 	h := l.Health(&m.Key)
-	if h.Down || h.Recovery == 0 {
+	if h.Down || h.Recovery == 0 || !l.divides(m) {
 		return false
 	}
 	l.awaitRecovery(h.Recovery)
@@ -59,7 +56,7 @@ func (l *Layer) exceedsShare(c *call.Call) bool {
 func (l *Layer) refuseLocally(members []*call.Member) (refused bool) {
 	for _, m := range members {
 		local := *m
-		l.lookAtCounter(&local, share(m), errRecovering)
+		l.lookAtCounter(&local, l.shareOf(m), errRecovering)
 		if local.Refused() {
 			m.Result, refused = local.Result, true
 			l.endWaitWithRecovery(m)
@@ -72,7 +69,7 @@ func (l *Layer) refuseLocally(members []*call.Member) (refused bool) {
 func (l *Layer) endWaitWithRecovery(m *call.Member) {
 	left := l.Health(&m.Key).Recovery
 	for i := range m.Usage {
-		if u := &m.Usage[i]; m.Outage.Divides() && left > 0 && u.Wait != protocol.Forever {
+		if u := &m.Usage[i]; left > 0 && l.divides(m) && u.Wait != protocol.Forever {
 			u.Reset, u.Wait = min(u.Reset, left), min(u.Wait, left)
 			m.Copy = nil // A queue must not foresee a longer wait from the share.
 		}

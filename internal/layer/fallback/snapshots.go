@@ -23,6 +23,8 @@ type snapshot struct {
 	barred       bool    // by a ban or a pause
 
 	permits, permitsAt int64 // as last counted
+
+	own *algo.Tally // this instance's part of the usage, if its share depends on that; it needs the lock of the set
 }
 
 // after returns the snapshot that follows s, once the store has answered m. What m has not asked about stays as it was.
@@ -102,15 +104,34 @@ func (t *snapshots) record(c *call.Call) {
 func (s *snapshotSet) record(key uint64, c *call.Call, m *call.Member, now int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if slot := slices.Index(s.keys[:], key); slot >= 0 {
-		_, refund := m.Amounts(c.Op)
+	_, refund := m.Amounts(c.Op)
+	slot := slices.Index(s.keys[:], key)
+	if slot >= 0 {
 		if answer := s.snapshots[slot].after(c, m, now); answer.supersedes(&s.snapshots[slot], refund > 0 || !c.Decides()) {
 			s.snapshots[slot] = answer
 		}
 	} else if answer := (snapshot{}).after(c, m, now); answer.record.Life > 0 || answer.permits > 0 {
-		slot := s.victim(now)
+		slot = s.victim(now)
+		answer.own = s.snapshots[slot].own.Clear()
 		s.keys[slot], s.snapshots[slot] = key, answer
+	} else {
+		return
 	}
+	s.snapshots[slot].tally(c, m, refund)
+}
+
+func (s *snapshot) tally(c *call.Call, m *call.Member, refund int64) {
+	if s.own == nil && !m.Outage.FollowsFleet() {
+		return
+	}
+	if s.own == nil {
+		s.own = new(algo.Tally)
+	}
+	req := protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Refund: refund}
+	if refund > 0 {
+		req.Receipt = m.Replaces.Receipt
+	}
+	s.own.Add(&req, &protocol.Result{Usage: m.Usage, Receipt: m.Receipt, Copy: m.Copy})
 }
 
 func (s *snapshotSet) victim(now int64) (victim int) {
@@ -133,7 +154,9 @@ func (t *snapshots) find(key *protocol.Key) snapshot {
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if slot := slices.Index(set.keys[:], sum[1]); slot >= 0 {
-		return set.snapshots[slot]
+		found := set.snapshots[slot]
+		found.own = found.own.Totals()
+		return found
 	}
 	return snapshot{}
 }

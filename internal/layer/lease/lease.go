@@ -24,6 +24,8 @@ type Config struct {
 
 	// RecoveryTime is for how long after an outage other instances may hold permits that they are about to release.
 	RecoveryTime time.Duration
+	// Instances returns among how many instances a mode divides a key's limits.
+	Instances func(*protocol.Key, *call.OutageMode) int64
 
 	// OnLost hears of a permit that the store no longer counts, and has no room for.
 	OnLost func(ctx context.Context, key *protocol.Key, policy *call.Policy)

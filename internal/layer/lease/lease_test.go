@@ -23,7 +23,8 @@ type rig struct {
 func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.Layer = New(Config{
-		Next: r.next, RecoveryTime: 2 * time.Second,
+		Instances: func(_ *protocol.Key, mode *call.OutageMode) int64 { return max(mode.Instances, 1) },
+		Next:      r.next, RecoveryTime: 2 * time.Second,
 		OnLost: func(context.Context, *protocol.Key, *call.Policy) { r.lost.Add(1) }, OnReleased: func(*protocol.Key) {},
 	})
 	return r

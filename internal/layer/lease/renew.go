@@ -167,7 +167,7 @@ func (l *Layer) update(s *leaseSet, p *permit, r renewal, refused bool, err erro
 		}
 		// Divided limits leave room for every instance's permits. What fills it just after an
 		// outage is takes that reached the store late, which their instances are about to release.
-		if p.mode.Divides() && now.Sub(p.noRoomSince) < l.RecoveryTime {
+		if l.Instances(&s.key, p.mode) > 1 && now.Sub(p.noRoomSince) < l.RecoveryTime {
 			s.doubts++
 			l.setDue(s, now.Add(s.retryAfter()))
 			return false

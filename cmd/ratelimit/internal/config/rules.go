@@ -307,10 +307,12 @@ func readOutage(n configfile.Node) (ratelimit.OutageMode, error) {
 		return ratelimit.OutageMode{}, err
 	}
 	mode, argument, _ := strings.Cut(text, " ")
-	instances, _ := strconv.Atoi(cmp.Or(strings.TrimSpace(argument), "1"))
+	instances, _ := strconv.Atoi(strings.TrimSpace(argument))
 	limit, notLimit := ratelimit.ParseLimit(argument)
 	mode = strings.ToLower(mode)
 	switch {
+	case mode == "local" && argument == "":
+		return ratelimit.OutageMode{}, nil
 	case mode == "local" && instances >= 1:
 		return ratelimit.OutageLocal(instances), nil
 	case mode == "allow" && argument == "":

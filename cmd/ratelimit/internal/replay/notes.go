@@ -23,6 +23,7 @@ type evidence struct {
 	withForwardedFor, viaProxy        int
 	forwarded                         int // had no account, and an X-Forwarded-For that was not followed
 	limited                           int // got 429 in reality
+	unclear                           int // have a target that the command does not serve
 }
 
 func (e *evidence) add(req *request, caller ratelimit.Key, viaProxy bool) {
@@ -38,6 +39,7 @@ func (e *evidence) add(req *request, caller ratelimit.Key, viaProxy bool) {
 	count(&e.viaProxy, viaProxy)
 	count(&e.forwarded, req.ForwardedFor != "" && !viaProxy && caller.Account() == "")
 	count(&e.limited, req.Status == http.StatusTooManyRequests)
+	count(&e.unclear, routes.CheckTarget(req.http) != nil)
 	for name, values := range req.http.Header {
 		if values[0] != "" {
 			e.withHeader[name] = true
@@ -58,6 +60,9 @@ func (r *run) notes(log *accesslog.Summary) (notes []string) {
 	}
 	if r.directory != nil && r.evidence.withAccount == 0 {
 		notes = append(notes, "The log has no user names and no known API keys, so rules by account were replayed by address, in the default tier.")
+	}
+	if r.evidence.unclear > 0 {
+		notes = append(notes, fmt.Sprintf("%d of the requests have a target that the command answers with 400, so no rule has counted them.", r.evidence.unclear))
 	}
 	if r.evidence.limited > 0 {
 		notes = append(notes, fmt.Sprintf("%d of the requests got 429 in reality. They were replayed like any other, and some will be retries.", r.evidence.limited))

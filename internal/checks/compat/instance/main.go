@@ -5,6 +5,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
@@ -84,6 +85,13 @@ func mount(mux *http.ServeMux, rule *ratelimit.Rule) {
 	handle("grant-5", func(ctx context.Context, key ratelimit.Key) (string, error) {
 		return "ok", rule.Grant(ctx, key, 5)
 	})
+	handle("take-and-refund", func(ctx context.Context, key ratelimit.Key) (string, error) {
+		d, err := rule.Take(ctx, key, 1)
+		return "ok", cmp.Or(err, d.Refund(ctx))
+	})
+	handle("revoke-5", func(ctx context.Context, key ratelimit.Key) (string, error) { return "ok", rule.Revoke(ctx, key, 5) })
+	handle("reset", func(ctx context.Context, key ratelimit.Key) (string, error) { return "ok", rule.Reset(ctx, key) })
+	handle("unban", func(ctx context.Context, key ratelimit.Key) (string, error) { return "ok", rule.Unban(ctx, key) })
 	handle("ban", func(ctx context.Context, key ratelimit.Key) (string, error) {
 		return "ok", rule.Ban(ctx, key, time.Hour)
 	})

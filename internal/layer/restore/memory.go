@@ -1,0 +1,165 @@
+package restore
+
+import (
+	"math"
+	"math/rand/v2"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/ratelimit/ratelimit/internal/algo"
+	"github.com/ratelimit/ratelimit/internal/bounded"
+	"github.com/ratelimit/ratelimit/internal/keyhash"
+	"github.com/ratelimit/ratelimit/internal/protocol"
+)
+
+const (
+	maxBytes = 64 << 20
+	shards   = 32
+
+	// An older copy could undo a change whose stamp has expired.
+	maxAge = algo.MaxStampLife
+)
+
+// An entry is what lasts of one record, as the store last showed it. It never changes.
+type entry struct {
+	key    protocol.Key
+	digest uint64 // the key's name in the list of changes
+	record *protocol.Copy
+	seen   time.Time
+	worth  int64
+}
+
+func (e *entry) hasEnded() bool {
+	return time.Since(e.seen) >= min(algo.Duration(e.record.Life), maxAge)
+}
+
+// Worth implements [bounded.Value].
+func (e *entry) Worth() float64 {
+	if e.hasEnded() {
+		return -1
+	}
+	return float64(e.worth)
+}
+
+// bytes is an estimate of the memory that the entry takes.
+func (e *entry) bytes() int {
+	const overhead = 280
+	return overhead + len(e.key.ID) + len(e.key.Route) + cap(e.record.Data)
+}
+
+// memory is the table of entries. A full one forgets keys that have used little.
+type memory struct {
+	size   atomic.Int64
+	shards [shards]shard
+}
+
+type shard struct {
+	mu      sync.Mutex
+	entries bounded.Map[keyhash.Sum, *entry]
+	bytes   int
+}
+
+func (m *memory) isEmpty() bool { return m.size.Load() == 0 }
+
+func (m *memory) lock(key *protocol.Key) (*shard, keyhash.Sum) {
+	sum := keyhash.Of(key)
+	sh := &m.shards[sum[0]%shards]
+	sh.mu.Lock()
+	return sh, sum
+}
+
+// find returns the key's entry, or nil.
+func (m *memory) find(key *protocol.Key) *entry {
+	if m.isEmpty() {
+		return nil
+	}
+	sh, sum := m.lock(key)
+	defer sh.mu.Unlock()
+	if e := sh.entries.Get(sum); e != nil && time.Since(e.seen) < maxAge {
+		return e
+	}
+	m.remove(sh, sum)
+	return nil
+}
+
+// learn remembers an answer, which is known to have all that is in the entry before. That may be nil.
+// Answers may arrive out of order, so any other entry stays if it has more.
+func (m *memory) learn(key *protocol.Key, before *entry, answer *protocol.Copy) {
+	sh, sum := m.lock(key)
+	defer sh.mu.Unlock()
+	old := sh.entries.Get(sum)
+	if old != nil && old != before && algo.GapBetween(old.record, answer) != algo.NoGap {
+		return
+	}
+	if !answer.Lasts {
+		m.remove(sh, sum)
+		return
+	}
+
+	e := &entry{seen: time.Now()}
+	e.record, e.worth = algo.Lasting(answer)
+	if old == nil {
+		e.key, e.digest = key.Clone(), digestOf(key)
+		m.size.Add(1)
+	} else {
+		e.key, e.digest = old.key, old.digest
+		sh.bytes -= old.bytes()
+	}
+	sh.entries.Put(sum, e, math.MaxInt)
+	sh.bytes += e.bytes()
+	for sh.bytes > maxBytes/shards && sh.entries.Len() > 1 {
+		sh.bytes -= sh.entries.Evict(sum).bytes()
+		m.size.Add(-1)
+	}
+}
+
+// forget drops an entry, unless it has been replaced.
+func (m *memory) forget(e *entry) {
+	sh, sum := m.lock(&e.key)
+	defer sh.mu.Unlock()
+	if sh.entries.Get(sum) == e {
+		m.remove(sh, sum)
+	}
+}
+
+// remove needs the shard's lock.
+func (m *memory) remove(sh *shard, sum keyhash.Sum) {
+	if e := sh.entries.Get(sum); e != nil {
+		sh.entries.Delete(sum)
+		sh.bytes -= e.bytes()
+		m.size.Add(-1)
+	}
+}
+
+// matching returns the entries that include accepts. It drops those that have ended.
+func (m *memory) matching(include func(*entry) bool) (entries []*entry) {
+	for i := range m.shards {
+		entries = m.appendMatching(entries, &m.shards[i], include)
+	}
+	return entries
+}
+
+func (m *memory) appendMatching(entries []*entry, sh *shard, include func(*entry) bool) []*entry {
+	sh.mu.Lock()
+	defer sh.mu.Unlock()
+	for sum, e := range sh.entries.All() {
+		if e.hasEnded() {
+			m.remove(sh, sum)
+		} else if include(e) {
+			entries = append(entries, e)
+		}
+	}
+	return entries
+}
+
+// sample returns a random entry, or nil. It drops the ended ones in that entry's shard, so that in time they all go.
+func (m *memory) sample() *entry {
+	first := rand.N(shards)
+	for i := range shards {
+		if entries := m.appendMatching(nil, &m.shards[(first+i)%shards], func(*entry) bool { return true }); len(entries) > 0 {
+			return entries[rand.N(len(entries))]
+		}
+	}
+	return nil
+}
