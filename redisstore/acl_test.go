@@ -13,7 +13,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/testserver"
 )
 
-const documentedACL = "reset on >secret ~rl:* +evalsha +eval +time +mget +set +del"
+const documentedACL = "reset on >secret ~rl:* +evalsha +eval +time +mget +set +del +info"
 
 func grant(t *testing.T, admin *redis.Client, rules string) {
 	require.NoError(t, admin.ACLSetUser(t.Context(), "limiter", strings.Fields(rules)...).Err())

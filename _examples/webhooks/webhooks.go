@@ -15,9 +15,9 @@ import (
 
 // NewClient returns a client that sends each host five requests a second and two at once,
 // over all the instances that share the limiter's store. A host's 429 pauses them all.
-func NewClient(limiter *ratelimit.Limiter, instances int) *http.Client {
+func NewClient(limiter *ratelimit.Limiter) *http.Client {
 	perHost := ratelimit.Allow(ratelimit.PerSecond(5).Burst(1), ratelimit.InFlight(2))
-	rule := limiter.Rule("webhooks", ratelimit.ExplicitKeys(), perHost).OnOutage(ratelimit.OutageLocal(instances))
+	rule := limiter.Rule("webhooks", ratelimit.ExplicitKeys(), perHost)
 	return &http.Client{Transport: &client.Transport{Base: &client.Paced{Rule: rule}}, Timeout: time.Minute}
 }
 

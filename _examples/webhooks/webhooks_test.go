@@ -45,7 +45,7 @@ func TestEachDestinationHasItsOwnLimit(t *testing.T) {
 		shared := memstore.New()
 		var wg sync.WaitGroup
 		for range 2 {
-			c := NewClient(ratelimit.New(ratelimit.Config{Store: shared}), 2)
+			c := NewClient(ratelimit.New(ratelimit.Config{Store: shared}))
 			c.Transport.(*client.Transport).Base.(*client.Paced).Base = network
 			for range 5 {
 				wg.Go(func() { assert.NoError(t, Send(t.Context(), c, "http://busy.test/hook", []byte("{}"))) })

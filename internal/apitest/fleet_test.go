@@ -63,14 +63,16 @@ func TestTheSharesFollowTheFleet(t *testing.T) {
 		from, to int
 		after    time.Duration
 	}{{5, 10, 10 * time.Second}, {10, 5, 30 * time.Second}} {
-		bubble(t, func(t *testing.T) {
-			fleet := instances(10, ratelimit.Config{}, perMinute(100))
-			giveTraffic(fleet[:c.from], time.Minute)
-			giveTraffic(fleet[:c.to], c.after)
-			cutOff(fleet)
-			giveTraffic(fleet[:c.to], 5*time.Minute)
-			assert.Equal(t, 100, spread(fleet[:c.to], "new", 600), c)
-		})
+		for moment := range 10 { // between two renewals
+			bubble(t, func(t *testing.T) {
+				fleet := instances(10, ratelimit.Config{}, perMinute(100))
+				giveTraffic(fleet[:c.from], 10*time.Second+time.Duration(moment)*500*time.Millisecond)
+				giveTraffic(fleet[:c.to], c.after)
+				cutOff(fleet)
+				giveTraffic(fleet[:c.to], time.Minute)
+				assert.Equal(t, 100, spread(fleet[:c.to], "new", 600), c)
+			})
+		}
 	}
 }
 
@@ -151,7 +153,7 @@ func TestAStatedNumberOfInstancesIsTakenAsItIs(t *testing.T) {
 }
 
 func TestUpkeepIsRareAndEndsWithTheTraffic(t *testing.T) {
-	for limits, perMinute := range map[string]int64{"100/m": 12, "100/month": 12 + 15} {
+	for limits, perMinute := range map[string]int64{"100/m": 12, "100/month": 12 + 18} {
 		bubble(t, func(t *testing.T) {
 			fleet := instances(1, ratelimit.Config{}, plan(t, limits))
 			link := fleet[0].link

@@ -186,6 +186,16 @@ func (f *fleet) auditPlan() planState {
 	return planState{d.Reason == ratelimit.ReasonBanned, d.Boost > 1, d.Limits[0].Granted}
 }
 
+// isRestoring reports whether some instances may have put back what they know, and others not yet. A change
+// to a grant is then made to a total that another instance may still replace.
+func (l *ledger) isRestoring(s span) bool {
+	const noticedWithin = 13 * time.Second
+	return l.instances > 1 && slices.ContainsFunc(l.losses, func(lost loss) bool {
+		since := span{lost.at, s.to}
+		return lost.at.Before(s.to) && (s.from.Sub(lost.at) < noticedWithin || l.anyDisturbed(since) && l.anyDisturbed(s.since(noticedWithin)))
+	})
+}
+
 // checkStaffWork sees that the customer ends up as staff have left them.
 func (l *ledger) checkStaffWork() {
 	var want planState
@@ -201,9 +211,9 @@ func (l *ledger) checkStaffWork() {
 		case boost:
 			want.boosted, sureOfBoost = !w.ends, sure
 		case grant:
-			want.granted, sureOfGrant = want.granted+w.units, sureOfGrant && sure
+			want.granted, sureOfGrant = want.granted+w.units, sureOfGrant && sure && !l.isRestoring(w.at)
 		case revoke:
-			want.granted, sureOfGrant = max(want.granted-w.units, 0), sureOfGrant && sure
+			want.granted, sureOfGrant = max(want.granted-w.units, 0), sureOfGrant && sure && !l.isRestoring(w.at)
 		}
 	}
 	got := l.lastPlan

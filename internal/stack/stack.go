@@ -98,7 +98,7 @@ func New(c Config) *Stack {
 	restorer := restore.New(restore.Config{
 		Next: bottom, Ask: bottom.Ask, Nodes: description.Nodes, NodeOf: c.Store.Node, Health: s.breakers.Health, OnLoss: c.OnLoss,
 	})
-	counted.Next, s.breakers.Next = s.breakers, restorer
+	counted.Next, counted.OnReplaced, s.breakers.Next = s.breakers, restorer.CheckSoon, restorer
 	s.fallback = fallback.New(fallback.Config{
 		Next: counted, Now: c.Now, Health: s.breakers.Health, Instances: counted.Instances,
 		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,

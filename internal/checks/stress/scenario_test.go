@@ -35,7 +35,8 @@ type scenario struct {
 // A world is the running servers of a scenario.
 type world struct {
 	backend backend
-	server  *testserver.Process // of the store, or the one that is to fail
+	server  *testserver.Process   // of the store, or the one that is to fail
+	servers []*testserver.Process // all that hold records
 	proxy   *testserver.Proxy
 	apps    []*testserver.Process
 }
@@ -50,15 +51,19 @@ func (s scenario) startStore(t *testing.T) *world {
 	case "mysql":
 		w.server = testserver.MySQL(t)
 	case "sentinel":
-		_, _, addr := testserver.RedisSentinel(t)
-		w.backend.Addrs = []string{addr}
+		primary, replica, addr := testserver.RedisSentinel(t)
+		w.servers, w.backend.Addrs = []*testserver.Process{primary.Process, replica.Process}, []string{addr}
 		return w
 	case "ring":
-		w.backend.Addrs = []string{testserver.Redis(t).Addr, testserver.Redis(t).Addr}
+		w.servers = []*testserver.Process{testserver.Redis(t), testserver.Redis(t)}
+		w.backend.Addrs = []string{w.servers[0].Addr, w.servers[1].Addr}
 		return w
 	case "cluster":
 		nodes, addrs := testserver.RedisCluster(t, 3)
 		w.server, w.backend.Addrs = nodes[0].Process, addrs
+		for _, n := range nodes {
+			w.servers = append(w.servers, n.Process)
+		}
 		if s.outage {
 			testserver.ClusterReplica(t, nodes, nodes[0])
 		}
@@ -70,7 +75,7 @@ func (s scenario) startStore(t *testing.T) *world {
 		}
 		w.server = testserver.Redis(t, options...)
 	}
-	w.backend.Addrs = []string{w.server.Addr}
+	w.servers, w.backend.Addrs = []*testserver.Process{w.server}, []string{w.server.Addr}
 	if s.roundTrip > 0 {
 		w.proxy = testserver.NewProxy(t, w.server.Addr)
 		w.proxy.SetRoundTrip(s.roundTrip)
@@ -147,7 +152,7 @@ func (s scenario) run(t *testing.T) string {
 		worst, inDoubt = max(worst, admitted), inDoubt+doubts
 		most := limit
 		if s.outage {
-			most = limit*s.instances + doubts
+			most = limit*min(s.instances, 2) + doubts
 		}
 		assert.LessOrEqual(t, admitted, most, "key %d", key)
 		if c.refused[key].Load() > 0 && !s.outage {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -20,7 +21,7 @@ const (
 	secondPause = time.Second
 	renewEvery  = 5 * time.Second
 
-	leaseLength = 3 * renewEvery
+	leaseLength = 12 * time.Second // so that one renewal may fail
 )
 
 var holders = []protocol.Limit{{Algorithm: protocol.InFlight, Count: protocol.MaxPermits, Window: leaseLength}}
@@ -30,6 +31,9 @@ type Config struct {
 	Next    call.Layer
 	Ask     call.AskFunc
 	Failing func(*protocol.Key) bool
+
+	// OnReplaced hears that a rule's record is not the one from its last renewal, as after a flush.
+	OnReplaced func()
 }
 
 // A Layer notes which rules have traffic.
@@ -47,6 +51,7 @@ type rule struct {
 	renewals  atomic.Int64
 	instances atomic.Int64 // zero until the store has answered
 	previous  int64        // the count in the last answer
+	record    uint64       // the id in it
 }
 
 // New returns a layer that knows of no other instance.
@@ -76,20 +81,16 @@ func (l *Layer) noteTraffic(name string) {
 	}
 }
 
-// renew follows a pause. It ends the renewals if the rule has been idle for two of those.
+// renew follows a pause. It does nothing if the rule has been idle in that, and ends the renewals after two such.
 func (l *Layer) renew(r *rule) {
 	renewals := r.renewals.Add(1)
-	if renewals-r.lastUse.Load() > 2 {
+	idlePauses := renewals - 1 - r.lastUse.Load()
+	if idlePauses >= 2 {
 		l.busy.Delete(r.key.Rule)
 		return
 	}
-	if count, ok := l.countHolders(r); ok {
-		// In the first answer after an outage or a loss, the other instances have yet to renew.
-		r.instances.Store(max(count, r.previous))
-		l.lastCount.Store(max(count, r.previous))
-		r.previous = count
-	} else {
-		r.previous = r.instances.Load()
+	if idlePauses == 0 || renewals == 2 {
+		l.count(r)
 	}
 	pause := renewEvery
 	if renewals == 1 {
@@ -98,15 +99,25 @@ func (l *Layer) renew(r *rule) {
 	time.AfterFunc(pause, func() { l.renew(r) })
 }
 
-func (l *Layer) countHolders(r *rule) (_ int64, ok bool) {
+func (l *Layer) count(r *rule) {
+	previous := r.previous
+	r.previous = r.instances.Load() // in case there is no answer
 	if l.Failing(&r.key) {
-		return 0, false
+		return
 	}
-	res, err := l.Ask(context.Background(), protocol.Request{Op: protocol.Renew, Key: r.key, Limits: holders, Leases: []uint64{l.lease}})
+	res, err := l.Ask(context.Background(), protocol.Request{Op: protocol.Renew, Key: r.key, Limits: holders, Leases: []uint64{l.lease}, Detail: protocol.Summary})
 	if err != nil {
-		return 0, false
+		return
 	}
-	return res.Usage[0].Used, true
+	// The higher of two answers counts. In the first after an outage or a loss, the other instances have yet to renew.
+	r.previous = res.Usage[0].Used
+	r.instances.Store(max(r.previous, previous))
+	l.lastCount.Store(max(r.previous, previous))
+
+	if previous > 0 && r.record != algo.IDOf(res.Copy) {
+		l.OnReplaced()
+	}
+	r.record = algo.IDOf(res.Copy)
 }
 
 // Instances returns among how many instances a mode divides the limits of a key.

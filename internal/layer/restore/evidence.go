@@ -52,8 +52,9 @@ type witness struct {
 	written   *protocol.Copy // nil until the store has answered
 	evictions int64          // as last counted, or -1
 
-	isNew, lost, evicted bool // as the latest check has found
-	err                  error
+	// These are as the latest check has found. A blind witness, such as a new one, cannot tell whether there was a loss.
+	isBlind, lost, evicted bool
+	err                    error
 }
 
 // A check is one look at every witness.
@@ -71,13 +72,14 @@ func (ev *evidence) times() (lostAt, evictedAt time.Time) {
 	return ev.lostAt, ev.evictedAt
 }
 
+func (ev *evidence) isEvicting() bool {
+	_, evictedAt := ev.times()
+	return time.Since(evictedAt) < 3*lookEvery
+}
+
 // isLoss reports whether a gap in a record is the store's doing.
 func (l *Layer) isLoss(known *entry, gap algo.Gap) (bool, error) {
-	explained := func() bool {
-		lostAt, evictedAt := l.evidence.times()
-		return !known.seen.After(lostAt) || gap == algo.Vanished && !known.seen.After(evictedAt)
-	}
-	if explained() || gap == algo.Restored {
+	if l.isExplained(known, gap) {
 		return true, nil
 	}
 	c := l.checkSoon(func(c *check) {
@@ -87,10 +89,23 @@ func (l *Layer) isLoss(known *entry, gap algo.Gap) (bool, error) {
 		}
 	})
 	<-c.done
-	if explained() {
+	if l.isExplained(known, gap) {
 		return true, nil
 	}
 	return false, c.failed[l.NodeOf(known.key)]
+}
+
+// isExplained goes by the evidence so far. Evictions are a loss only once they have taken a record, so it reports those.
+func (l *Layer) isExplained(known *entry, gap algo.Gap) bool {
+	lostAt, evictedAt := l.evidence.times()
+	if gap == algo.Restored || !known.seen.After(lostAt) {
+		return true
+	}
+	isEvicted := gap == algo.Vanished && !known.seen.After(evictedAt)
+	if isEvicted {
+		l.sweepSoon(fmt.Errorf("%s %w", l.NodeOf(known.key), errEvicted))
+	}
+	return isEvicted
 }
 
 // checkSoon returns a check that starts from now on. The function, which may be nil, adds to what it is asked.
@@ -142,19 +157,22 @@ func (l *Layer) run(c *check) {
 	}
 	c.failed = map[string]error{}
 	for _, w := range ev.witnesses {
-		if w.lost || w.isNew { // Nothing shows whether what was seen before a witness's first write is still there.
+		if w.lost || w.isBlind {
 			ev.lostAt = now
 		}
 		switch node := l.NodeOf(w.key); {
 		case w.err != nil:
 			c.failed[node] = w.err
-		case w.evicted:
+		case w.evicted && w.lost:
 			ev.evictedAt, loss = now, cmp.Or(loss, fmt.Errorf("%s %w", node, errEvicted))
+		case w.evicted:
+			ev.evictedAt = now
+			defer l.sweepAfterRest()
 		case w.lost:
 			loss = fmt.Errorf("%s has been emptied, or has gone back to an earlier state", node)
 		}
 	}
-	if loss != nil || slices.ContainsFunc(ev.witnesses, func(w *witness) bool { return w.isNew }) {
+	if loss != nil || slices.ContainsFunc(ev.witnesses, func(w *witness) bool { return w.isBlind }) {
 		l.sweepSoon(loss)
 	}
 }
@@ -177,7 +195,7 @@ func (l *Layer) addWitnesses() []*witness {
 
 // visit writes a witness, and so finds out whether the last write is still there.
 func (l *Layer) visit(w *witness, c *check) {
-	w.isNew, w.lost, w.evicted = false, false, false
+	w.isBlind, w.lost, w.evicted = false, false, false
 	var res protocol.Result
 	res, w.err = l.Ask(context.Background(), protocol.Request{
 		Op: protocol.Renew, Key: w.key, Limits: witnessLease, Leases: []uint64{1}, Detail: protocol.Summary,
@@ -185,9 +203,14 @@ func (l *Layer) visit(w *witness, c *check) {
 	if w.err != nil {
 		return
 	}
-	last := w.written
-	w.written, w.isNew = res.Copy, last == nil
-	w.lost = last != nil && res.Copy.Found < last.Written && res.Copy.Wall-last.Wall < maxAge.Milliseconds()
+	last, now := w.written, res.Copy
+	w.written = now
+	if last == nil || now.Wall-last.Wall >= maxAge.Milliseconds() {
+		w.isBlind = true
+	} else {
+		w.lost = now.Found < last.Written || algo.IDOf(now) != algo.IDOf(last)
+		w.isBlind = now.Found > last.Written // by a write that got no answer, and may have come after a loss
+	}
 	if !w.lost && !c.countsEvictions && w.evictions >= 0 {
 		return
 	}

@@ -153,13 +153,7 @@ func (m *memory) appendMatching(entries []*entry, sh *shard, include func(*entry
 	return entries
 }
 
-// sample returns a random entry, or nil. It drops the ended ones in that entry's shard, so that in time they all go.
-func (m *memory) sample() *entry {
-	first := rand.N(shards)
-	for i := range shards {
-		if entries := m.appendMatching(nil, &m.shards[(first+i)%shards], func(*entry) bool { return true }); len(entries) > 0 {
-			return entries[rand.N(len(entries))]
-		}
-	}
-	return nil
+// prune drops the ended entries of one shard, so that in time they all go.
+func (m *memory) prune() {
+	m.appendMatching(nil, &m.shards[rand.N(shards)], func(*entry) bool { return false })
 }

@@ -18,9 +18,9 @@ const (
 	maxFailures = 4 * sweepWorkers
 
 	// A store that is too small evicts all the time. That is one loss for as long as it
-	// goes on without this pause, and sweeps take no more than a tenth of the time.
+	// goes on without this pause, and sweeps take no more than a thirtieth of the time.
 	evictionPause = 10 * time.Minute
-	restPerSweep  = 10
+	restPerSweep  = 30
 )
 
 // A sweeper restores all that is known, one sweep at a time.
@@ -48,6 +48,14 @@ func (l *Layer) sweepSoon(loss error) {
 	if !goesOn {
 		s.isUrgent, s.unreported = true, cmp.Or(loss, s.unreported)
 	}
+	l.startSweep()
+}
+
+// sweepAfterRest follows evictions, which may all have been of another application's keys.
+func (l *Layer) sweepAfterRest() {
+	l.sweeper.mu.Lock()
+	defer l.sweeper.mu.Unlock()
+	l.sweeper.due = true
 	l.startSweep()
 }
 

@@ -1,16 +1,15 @@
 package restore
 
 import (
-	"context"
 	"sync/atomic"
 	"time"
 )
 
 const (
-	lookEvery = 4 * time.Second
+	lookEvery = 5 * time.Second
 
 	// The watch ends after so many looks with no call to the limiter between them.
-	maxIdleLooks = 3
+	maxIdleLooks = 2
 	// A look that fails does not count, since a store may come back from an outage without its data. But it ends after an hour of those.
 	maxFailedLooks = int64(time.Hour / lookEvery)
 )
@@ -38,7 +37,7 @@ func (l *Layer) keepWatch() {
 	}
 }
 
-// CheckSoon follows an outage.
+// CheckSoon follows an outage, or another sign that the store may have lost data.
 func (l *Layer) CheckSoon() {
 	if !l.memory.isEmpty() {
 		l.checkSoon(nil)
@@ -46,7 +45,7 @@ func (l *Layer) CheckSoon() {
 	}
 }
 
-// look makes one call in turn: to the witnesses, to the list of changes, and to a record that the store may have evicted.
+// look is in turn at the witnesses and at the list of changes.
 func (l *Layer) look() {
 	w := &l.watch
 	if w.idleLooks.Add(1) > maxIdleLooks || w.failedLooks > maxFailedLooks || l.memory.isEmpty() {
@@ -55,16 +54,15 @@ func (l *Layer) look() {
 		return
 	}
 	l.resumeSweep()
+	l.memory.prune()
 	var failed bool
-	switch (w.turn.Add(1) - 1) % 3 {
-	case 0:
-		c := l.checkSoon(nil)
+	if w.turn.Add(1)%2 == 1 || l.evidence.isEvicting() {
+		c := l.checkSoon(func(c *check) { c.countsEvictions = true })
 		<-c.done
 		failed = len(c.failed) > 0
-	case 1:
+	}
+	if w.turn.Load()%2 == 0 {
 		failed = l.readChanges() != nil
-	case 2:
-		failed = l.refresh(context.Background(), l.memory.sample()) != nil
 	}
 	if failed {
 		w.failedLooks++
