@@ -58,6 +58,7 @@ type shard struct {
 	mu      sync.Mutex
 	entries bounded.Map[keyhash.Sum, *entry]
 	bytes   int
+	latest  keyhash.Sum // of the record that this instance wrote last
 }
 
 func (m *memory) isEmpty() bool { return m.size.Load() == 0 }
@@ -108,6 +109,9 @@ func (m *memory) learn(key *protocol.Key, before *entry, answer *protocol.Copy) 
 	}
 	sh.entries.Put(sum, e, math.MaxInt)
 	sh.bytes += e.bytes()
+	if answer.Written != answer.Found {
+		sh.latest = sum
+	}
 	for sh.bytes > maxBytes/shards && sh.entries.Len() > 1 {
 		sh.bytes -= sh.entries.Evict(sum).bytes()
 		m.size.Add(-1)
@@ -151,6 +155,19 @@ func (m *memory) appendMatching(entries []*entry, sh *shard, include func(*entry
 		}
 	}
 	return entries
+}
+
+// latest returns the entry that was written last, or nil.
+func (m *memory) latest() (latest *entry) {
+	for i := range m.shards {
+		sh := &m.shards[i]
+		sh.mu.Lock()
+		if e := sh.entries.Get(sh.latest); e != nil && (latest == nil || e.record.Written > latest.record.Written) {
+			latest = e
+		}
+		sh.mu.Unlock()
+	}
+	return latest
 }
 
 // prune drops the ended entries of one shard, so that in time they all go.

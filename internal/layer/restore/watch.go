@@ -1,6 +1,7 @@
 package restore
 
 import (
+	"context"
 	"sync/atomic"
 	"time"
 )
@@ -42,6 +43,7 @@ func (l *Layer) CheckSoon() {
 	if !l.memory.isEmpty() {
 		l.checkSoon(nil)
 		l.resumeSweep()
+		go func() { _ = l.refresh(context.Background(), l.memory.latest()) }()
 	}
 }
 
@@ -60,6 +62,10 @@ func (l *Layer) look() {
 		c := l.checkSoon(func(c *check) { c.countsEvictions = true })
 		<-c.done
 		failed = len(c.failed) > 0
+	}
+	// A rollback may be shorter than the time between two looks. Requests would show it, so this is for when they have paused.
+	if e := l.memory.latest(); e != nil && time.Since(e.seen) > lookEvery/5 && e.record.Written != e.record.Found {
+		_ = l.refresh(context.Background(), e) // The witnesses say whether the store is failing.
 	}
 	if w.turn.Load()%2 == 0 {
 		failed = l.readChanges() != nil
