@@ -43,7 +43,7 @@ func (l *Limiter) newFailedAuth() *Rule {
 	}
 	// Whatever the limiter's outage mode, guessing stays limited.
 	rule := l.newRule(failedAuthName).OnOutage(OutageLocal(1))
-	memory := l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxLocalAuthCount)))
+	memory := l.newStack(newMemoryStore(l.config.Clock, memstore.MaxKeys(maxLocalAuthCount)), nil)
 	l.failures = failures{auth.New(l.stack, memory, l.config.MaxVerifications)}
 	rule.counter = l.failures
 	if err := rule.define(ByIP(), policy); err != nil {

@@ -53,7 +53,7 @@ const (
 	// EventUnban is a call to [Rule.Unban].
 	EventUnban EventKind = "unban"
 	// EventReset is a call to [Rule.Reset]. The key's usage in the running
-	// period is zero after it. A reset looks up no policy, so the event has no Period.
+	// period is zero after it. The event has no Period, unless there is a ledger.
 	EventReset EventKind = "reset"
 
 	// EventLeaseLost is a permit whose lease ran out while it was held,

@@ -14,6 +14,7 @@ import (
 	"time"
 	"weak"
 
+	"github.com/ratelimit/ratelimit/internal/board"
 	"github.com/ratelimit/ratelimit/internal/clientip"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
@@ -26,6 +27,14 @@ import (
 type Config struct {
 	// Store keeps the usage. Nil is a new memstore, which limits each instance separately.
 	Store store.Store
+
+	// Ledger, if set, keeps what each caller has used in every day, week or month of a calendar limit, to bill from. It is
+	// written in the background, and read with package ledger. Take it from the Ledger method of a Redis or SQL store. One in
+	// SQL beside another store also restores what that loses. It holds keys in clear, which the store's records do not.
+	Ledger store.Ledger
+
+	// LedgerMonths is for how many months a period stays in the ledger, after the one that it begins in. Zero is 13. An address's stays for at most 2.
+	LedgerMonths int
 
 	// Timeout is how long the store may be silent before a request does without
 	// it. Time in which this process is too busy to listen does not count, nor
@@ -141,9 +150,11 @@ type Limiter struct {
 func New(c Config) *Limiter {
 	must(c.Timeout == 0 || c.Timeout >= time.Millisecond, "Timeout is %v, and must be at least 1ms", c.Timeout)
 	must(c.IPv6Prefix >= 0 && c.IPv6Prefix <= 128, "IPv6Prefix is %d, and must be from 1 to 128", c.IPv6Prefix)
+	must(c.LedgerMonths >= 0 && c.LedgerMonths <= 1200, "LedgerMonths is %d, and must be from 1 to 1200", c.LedgerMonths)
 	must(c.MaxVerifications >= 0, "MaxVerifications is negative")
 	must(c.MaxWaiters >= 0 && c.MaxWaitersPerKey >= 0, "MaxWaiters or MaxWaitersPerKey is negative")
 	c.RefusalCache = cmp.Or(c.RefusalCache, 100*time.Millisecond)
+	c.LedgerMonths = cmp.Or(c.LedgerMonths, 13)
 	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
 	c.MaxVerifications = cmp.Or(c.MaxVerifications, 8)
 	c.MaxWaiters = cmp.Or(c.MaxWaiters, 10_000)
@@ -166,7 +177,7 @@ func New(c Config) *Limiter {
 		IPv6Prefix: c.IPv6Prefix, Logger: l.logger,
 	})
 	must(err == nil, "%v", err)
-	l.stack = l.newStack(c.Store)
+	l.stack = l.newStack(c.Store, c.Ledger)
 	l.charges = scope.Layer{Next: l.stack.Layer, OnSettle: l.reportSettlement}
 	l.noRule = l.newRule("require-account")
 	l.failedAuth = sync.OnceValue(l.newFailedAuth)
@@ -183,9 +194,10 @@ func newMemoryStore(clock func() time.Time, options ...memstore.Option) store.St
 	return memstore.New(options...)
 }
 
-func (l *Limiter) newStack(s store.Store) *stack.Stack {
+func (l *Limiter) newStack(s store.Store, ledger store.Ledger) *stack.Stack {
 	return stack.New(stack.Config{
 		Store: s, Timeout: l.config.Timeout, CacheFor: l.config.RefusalCache, Now: l.clock(), Logger: l.logger,
+		Ledger: ledger, LedgerMonths: l.config.LedgerMonths, KeyText: func(key *protocol.Key) string { return keyOf(key).String() },
 		MaxWaiters: l.config.MaxWaiters, MaxWaitersPerKey: l.config.MaxWaitersPerKey,
 		Timed: l.observed, OnTrouble: l.reportTrouble, OnLeaseLost: l.reportLeaseLost, OnThreshold: l.reportThreshold, OnLoss: l.reportLoss,
 	})
@@ -213,7 +225,7 @@ func must(ok bool, format string, args ...any) {
 	}
 }
 
-// Flush writes back the usage that an outage has left pending, and waits for the store
+// Flush writes back the usage that an outage has left pending, and brings any ledger up to date. It waits for them
 // until ctx ends. That happens in the background anyway, so call Flush only before the process exits.
 func (l *Limiter) Flush(ctx context.Context) error {
 	if err := l.stack.Flush(ctx); err != nil {
@@ -221,6 +233,33 @@ func (l *Limiter) Flush(ctx context.Context) error {
 	}
 	return nil
 }
+
+// Restore puts back what the store has lost while no instance was running, from a [Config.Ledger] that is kept apart from it.
+// The first request starts that in the background, so call Restore only to have it done before you serve.
+func (l *Limiter) Restore(ctx context.Context) error {
+	if l.stack.Ledger == nil {
+		return nil
+	}
+	if err := l.stack.Ledger.Restore(ctx); err != nil {
+		return fmt.Errorf("ratelimit: restoring from the ledger: %w", err)
+	}
+	return nil
+}
+
+// Ledger returns [Config.Ledger], which may be nil.
+func (l *Limiter) Ledger() store.Ledger { return l.config.Ledger }
+
+// LedgerBacklog returns how many keys have usage that this instance has yet to write to the ledger. It
+// also returns how many it has dropped so far for want of memory. The ledger gets those at their next request.
+func (l *Limiter) LedgerBacklog() (waiting, dropped int64) {
+	if l.stack.Ledger == nil {
+		return 0, 0
+	}
+	return l.stack.Ledger.Backlog()
+}
+
+// Board is for package admin, whose instances share what they have seen through the store. It may change in any release.
+func (l *Limiter) Board() *board.Board { return l.stack.Board }
 
 // A Node is one server of the store, as this instance sees it.
 type Node struct {

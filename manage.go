@@ -121,6 +121,9 @@ func (r *Rule) amend(ctx context.Context, key Key, c *call.Call) (*call.Member, 
 		return nil, fault.NotApplied(err)
 	}
 	m := &call.Member{Key: record, Policy: new(call.Policy)}
+	if c.Op == protocol.Reset && r.limiter.config.Ledger != nil { // whose rows go by the limits
+		r.describe(m, &record, r.choose(ctx, key), 1)
+	}
 	return m, r.change(ctx, c, m)
 }
 

@@ -132,8 +132,8 @@ func appendRequest(b []byte, p *part, times int) []byte {
 	case p.Op == protocol.Regrant:
 		s.extra = 7
 		return appendInt(s.append(b), 7, p.Granted)
-	case p.Op == protocol.Restore:
-		s.extra = int64(len(p.Known))
+	case p.Op == protocol.Restore || p.Op == protocol.Post:
+		s.amount, s.extra = p.Duration.Milliseconds(), int64(len(p.Known))
 		return append(s.append(b), p.Known...)
 	case p.Op == protocol.Renew || p.Op == protocol.Release:
 		s.extra = int64(leaseSize * len(p.Leases))

@@ -33,7 +33,7 @@ var (
 		"REGRANT": int64(protocol.Regrant), "BOOST": int64(protocol.Boost), "PAUSE": int64(protocol.Pause),
 		"CLAIM": int64(protocol.Claim), "UNCLAIM": int64(protocol.Unclaim), "CLAIM_LIFE": protocol.ClaimLife.Milliseconds(),
 
-		"RESTORE": int64(protocol.Restore), "WAS_RESET": 0, "JUDGED": 1, "REVOKED": 2, "BOOSTED": 3, "RESTORED": 4, "STAMP_SIZE": algo.StampSize,
+		"POST": int64(protocol.Post), "RESTORE": int64(protocol.Restore), "WAS_RESET": 0, "JUDGED": 1, "REVOKED": 2, "BOOSTED": 3, "RESTORED": 4, "STAMP_SIZE": algo.StampSize,
 		"MIN_STAMP_LIFE": algo.MinStampLife.Milliseconds(), "MAX_STAMP_LIFE": algo.MaxStampLife.Milliseconds(),
 		"SLIDING": int64(protocol.Sliding), "FIXED": int64(protocol.Fixed), "ALIGNED": int64(protocol.Aligned), "BUCKET": int64(protocol.Bucket),
 		"CALENDAR": int64(protocol.Calendar), "IN_FLIGHT": int64(protocol.InFlight),

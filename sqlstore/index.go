@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -15,20 +14,16 @@ import (
 // An Index is a [store.Index] in a table of its own, whose name is that of the
 // store's table and "_index". Each call takes a connection beyond [MaxConns].
 type Index struct {
-	store  *Store
-	name   string
-	table  string // the name, quoted
-	schema []string
+	sideTable
 	upsert string // what follows the rows of an insert
 }
 
 // Index returns the index of penalties that goes with the store, for package admin.
 // It does no I/O: the table comes from [Index.CreateTable], or from [Index.Schema] in a migration.
 func (s *Store) Index() *Index {
-	x := &Index{store: s, name: s.table + "_index"}
+	x := &Index{sideTable: s.sideTable("index")}
 	byEnd := x.name[strings.IndexByte(x.name, '.')+1:] + "_ends"
 	if s.dialect == PostgreSQL {
-		x.table = `"` + strings.Replace(x.name, ".", `"."`, 1) + `"`
 		x.upsert = "ON CONFLICT (name) DO UPDATE SET ends_at = GREATEST(" + x.table + ".ends_at, excluded.ends_at)"
 		x.schema = []string{
 			"CREATE TABLE IF NOT EXISTS " + x.table + ` (
@@ -39,7 +34,6 @@ func (s *Store) Index() *Index {
 		}
 		return x
 	}
-	x.table = "`" + strings.Replace(x.name, ".", "`.`", 1) + "`"
 	x.upsert = "ON DUPLICATE KEY UPDATE ends_at = GREATEST(ends_at, VALUES(ends_at))"
 	x.schema = []string{"CREATE TABLE IF NOT EXISTS " + x.table + ` (
     name    VARBINARY(512) PRIMARY KEY,
@@ -50,26 +44,15 @@ func (s *Store) Index() *Index {
 }
 
 // Schema returns the SQL that creates the table.
-func (x *Index) Schema() string { return strings.Join(x.schema, ";\n") + ";\n" }
+func (x *Index) Schema() string { return x.schemaText() }
 
 // CreateTable creates the table unless it is there. Any number of instances
 // may call it at once. If the table is there, it needs no right to create one.
 func (x *Index) CreateTable(ctx context.Context) error {
-	if _, err := x.List(ctx, "", 1); err == nil {
-		return nil
-	}
-	for _, statement := range x.schema {
-		_, err := x.exec(ctx, statement)
-		// PostgreSQL fails the loser of a race to create, once the winner has committed.
-		if code := sqlState(err); code == "23505" || code == "42P07" || code == "42710" {
-			_, err = x.exec(ctx, statement)
-		}
-		if err != nil {
-			return err
-		}
-	}
-	_, err := x.List(ctx, "", 1)
-	return err
+	return x.create(ctx, func() error {
+		_, err := x.List(ctx, "", 1)
+		return err
+	})
 }
 
 // Add implements [store.Index].
@@ -143,35 +126,4 @@ func (x *Index) Trim(ctx context.Context, keep int) (left int, err error) {
 	}
 	_, err = x.exec(ctx, "DELETE FROM "+x.table+" WHERE ends_at < ? OR ends_at = ? AND name <= ?", end, end, name)
 	return keep, err
-}
-
-func (x *Index) exec(ctx context.Context, statement string, args ...any) (affected int, err error) {
-	result, err := x.store.db.ExecContext(ctx, x.bind(statement), args...)
-	if err != nil {
-		return 0, x.explain(err)
-	}
-	n, err := result.RowsAffected()
-	return int(n), x.explain(err)
-}
-
-// bind numbers the placeholders, for the dialect that wants that.
-func (x *Index) bind(query string) string {
-	if x.store.dialect != PostgreSQL {
-		return query
-	}
-	parts := strings.Split(query, "?")
-	for n := 1; n < len(parts); n++ {
-		parts[n] = "$" + strconv.Itoa(n) + parts[n]
-	}
-	return strings.Join(parts, "")
-}
-
-func (x *Index) explain(err error) error {
-	if err == nil {
-		return nil
-	}
-	if state := sqlState(err); state == "42P01" || state == "42S02" {
-		return fmt.Errorf("sqlstore: table %s is missing; call the index's CreateTable or apply its Schema: %w", x.name, err)
-	}
-	return fmt.Errorf("sqlstore: table %s: %w", x.name, err)
 }

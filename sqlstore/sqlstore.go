@@ -91,12 +91,7 @@ func (s *Store) CreateTable(ctx context.Context) error {
 		return fmt.Errorf("sqlstore: %w", err)
 	}
 	for _, statement := range s.sql.schema {
-		_, err := s.db.ExecContext(ctx, statement)
-		// PostgreSQL fails the loser of a race to create, once the winner has committed.
-		if code := sqlState(err); code == "23505" || code == "42P07" || code == "42710" {
-			_, err = s.db.ExecContext(ctx, statement)
-		}
-		if err != nil {
+		if err := s.define(ctx, statement); err != nil {
 			return fmt.Errorf("sqlstore: creating table %s: %w", s.table, err)
 		}
 	}
@@ -104,6 +99,15 @@ func (s *Store) CreateTable(ctx context.Context) error {
 		return fmt.Errorf("sqlstore: table %s is not the one in Schema: %w", s.table, err)
 	}
 	return nil
+}
+
+// define runs a statement of a schema. PostgreSQL fails the loser of a race to create, once the winner has committed.
+func (s *Store) define(ctx context.Context, statement string) error {
+	_, err := s.db.ExecContext(ctx, statement)
+	if code := sqlState(err); code == "23505" || code == "42P07" || code == "42710" {
+		_, err = s.db.ExecContext(ctx, statement)
+	}
+	return err
 }
 
 // Do implements [store.Store].

@@ -43,6 +43,10 @@ type (
 	Key = protocol.Key
 )
 
+// A Ledger keeps each caller's usage for every calendar period, to bill from. Take one from the Ledger method of a
+// Redis or SQL store, or from memstore.NewLedger, and read it with package ledger. Its methods may change in any release.
+type Ledger = protocol.Ledger
+
 // Forever is the life of a record that never expires.
 const Forever = protocol.Forever
 

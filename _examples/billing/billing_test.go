@@ -15,20 +15,21 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/testserver"
+	"github.com/ratelimit/ratelimit/sqlstore"
 )
 
 func TestLastMonthsInvoice(t *testing.T) {
 	db, err := sql.Open("pgx", "postgres://test@"+testserver.PostgreSQL(t).Addr+"/postgres?sslmode=disable")
 	require.NoError(t, err)
 	defer func() { assert.NoError(t, db.Close()) }()
-	_, err = db.ExecContext(t.Context(), Schema)
-	require.NoError(t, err)
+	kept := sqlstore.New(db, sqlstore.PostgreSQL).Ledger()
+	require.NoError(t, kept.CreateTable(t.Context()))
 
 	var now atomic.Pointer[time.Time]
 	now.Store(new(time.Date(2027, time.January, 31, 23, 0, 0, 0, time.UTC)))
-	limiter := ratelimit.New(ratelimit.Config{Clock: func() time.Time { return *now.Load() }})
+	limiter := ratelimit.New(ratelimit.Config{Ledger: kept, Clock: func() time.Time { return *now.Load() }})
 	var mails []string
-	rule := Plan(limiter, func(r *http.Request) string { return r.Header.Get("Tenant") }, db, func(tenant string) { mails = append(mails, tenant) })
+	rule := Plan(limiter, func(r *http.Request) string { return r.Header.Get("Tenant") }, func(tenant string) { mails = append(mails, tenant) })
 
 	// A trial reports units of its own under the same rule, and they must not reach the invoice.
 	plan := ratelimit.Allow(ratelimit.PerMonth(100_000).Soft(150_000).Notify(0.8))
@@ -57,9 +58,8 @@ func TestLastMonthsInvoice(t *testing.T) {
 
 	now.Store(new(time.Date(2027, time.February, 1, 1, 0, 0, 0, time.UTC)))
 	assert.Equal(t, http.StatusOK, use(acme, 777))
-	for tenant, want := range map[string][2]int{acme: {125_010, 20_010}, "small": {500, 0}, "idle": {0, 0}} {
-		units, overage, err := LastMonth(t.Context(), db, tenant, *now.Load())
-		require.NoError(t, err)
-		assert.Equal(t, want, [2]int{units, overage}, tenant)
-	}
+	require.NoError(t, limiter.Flush(t.Context()))
+	billed := map[string][2]int64{}
+	require.NoError(t, Invoice(t.Context(), limiter, *now.Load(), func(tenant string, units, overage int64) { billed[tenant] = [2]int64{units, overage} }))
+	assert.Equal(t, map[string][2]int64{acme: {125_010, 20_010}, "small": {500, 0}}, billed)
 }

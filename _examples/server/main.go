@@ -51,7 +51,7 @@ func run() error {
 	if err != nil {
 		return fmt.Errorf("-store: %w", err)
 	}
-	config.Store, config.Timeout = store.Store, *timeout
+	config.Store, config.Ledger, config.Timeout = store.Store, store.Ledger, *timeout
 	handler, limiter, _ := newApp(config, store.Index)
 	if err := followLimits(ctx, *limitsFile, limiter); err != nil {
 		return err
@@ -78,7 +78,13 @@ func run() error {
 		defer time.AfterFunc(3*time.Second, endRequests).Stop()
 		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
 		defer cancel()
-		return server.Shutdown(ctx)
+		if err := server.Shutdown(ctx); err != nil {
+			return err
+		}
+		if err := limiter.Flush(ctx); err != nil {
+			slog.Warn("the latest usage is lost", "error", err)
+		}
+		return nil
 	}
 }
 
@@ -120,6 +126,7 @@ const usage = `Listening on URL. Open that in a browser, or try:
   curl -H 'X-API-Key: key-vip' URL/v1/quota
   curl -N -H 'X-API-Key: key-vip' 'URL/v1/stream?seconds=5'
   curl -s -H 'X-API-Key: key-vip' -w '%{http_code} after %{time_total}s\n' 'URL/v1/paced?n=[1-12]'
+  curl -u admin:demo 'URL/admin/usage?format=csv'
   curl URL/metrics
 
 The admin page is at URL/admin/ (user admin, password demo).

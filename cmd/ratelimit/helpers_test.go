@@ -2,6 +2,7 @@ package main
 
 import (
 	"bufio"
+	"cmp"
 	"fmt"
 	"io"
 	"log"
@@ -38,7 +39,14 @@ func TestMain(m *testing.M) {
 		if err := os.Setenv("GORACE", "atexit_sleep_ms=0 halt_on_error=1"); err != nil {
 			log.Fatal(err)
 		}
-		os.Exit(m.Run())
+		// The state files must not be the developer's own, nor those of an earlier run.
+		dir, err := os.MkdirTemp("", "state")
+		if err := cmp.Or(err, os.Setenv("STATE_DIRECTORY", dir)); err != nil {
+			log.Fatal(err)
+		}
+		status := m.Run()
+		_ = os.RemoveAll(dir)
+		os.Exit(status)
 	}
 }
 

@@ -21,13 +21,14 @@ func main() {
   ratelimit serve --config ratelimit.yaml
   ratelimit check ratelimit.yaml
   ratelimit key acme --tier vip >> keys.yaml
+  ratelimit usage --config ratelimit.yaml --month 2027-01 > usage.csv
   ratelimit replay access.log --limit 60/m
   ratelimit suggest access.log > ratelimit.yaml`,
 		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), checkCommand(), keyCommand(), replayCommand(), suggestCommand())
+	root.AddCommand(serveCommand(), checkCommand(), keyCommand(), usageCommand(), replayCommand(), suggestCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "ratelimit:", err)
 		os.Exit(1)

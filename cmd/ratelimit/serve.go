@@ -52,6 +52,7 @@ It applies changes to that file by itself, or at once on SIGHUP. On SIGTERM it f
 	f.StringVar(&flags.ForwardAuth, "forward-auth", "", "answer the checks of a `proxy` at /check: nginx, caddy or traefik")
 	f.StringArrayVar(&flags.Limits, "limit", nil, "the `limits` for each address, such as 50/m")
 	f.StringVar(&flags.Store, "store", "", "the `URL` of a store that instances share (default memory)")
+	f.StringVar(&flags.State, "state", "", "the `directory` in which the memory store outlasts a restart, or none (default as the platform has it)")
 	f.StringSliceVar(&flags.TrustedProxies, "trusted-proxies", nil, "the `networks` whose X-Forwarded-For names the client")
 	f.StringVar(&logFormat, "log", "text", "the log's `format`: text or json")
 	cmd.MarkFlagsMutuallyExclusive("upstream", "forward-auth")

@@ -17,7 +17,8 @@ type instruments struct {
 	lostLeases                  metric.Int64Counter
 	losses, evictions           metric.Int64Counter
 	storeDuration, waitDuration metric.Float64Histogram
-	nodeUp                      metric.Int64ObservableGauge
+	nodeUp, ledgerBacklog       metric.Int64ObservableGauge
+	ledgerDropped               metric.Int64ObservableCounter
 }
 
 func newInstruments(meter metric.Meter) (instruments, error) {
@@ -60,7 +61,11 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 			0.0001, 0.00025, 0.0005, 0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 10),
 		waitDuration: seconds("ratelimit.wait.duration", "Time that requests were held back until there was room.",
 			0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60),
-		nodeUp: gauge("ratelimit.store.node.up", "Whether a server of the store is in use (1) or in an outage (0)."),
+		nodeUp:        gauge("ratelimit.store.node.up", "Whether a server of the store is in use (1) or in an outage (0)."),
+		ledgerBacklog: gauge("ratelimit.ledger.backlog", "Keys whose latest usage the ledger does not have yet."),
 	}
-	return all, errors.Join(errs...)
+	var err error
+	all.ledgerDropped, err = meter.Int64ObservableCounter("ratelimit.ledger.dropped", metric.WithUnit("{key}"),
+		metric.WithDescription("Keys that the ledger gets only at their next request, as it was too far behind."))
+	return all, errors.Join(append(errs, err)...)
 }

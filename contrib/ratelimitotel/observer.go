@@ -37,6 +37,9 @@ func Instrument(limiter *ratelimit.Limiter, provider metric.MeterProvider, attri
 	if _, err := meter.RegisterCallback(o.observeNodes, o.nodeUp); err != nil {
 		return fmt.Errorf("ratelimitotel: watching the store's nodes: %w", err)
 	}
+	if _, err := meter.RegisterCallback(o.observeLedger, o.ledgerBacklog, o.ledgerDropped); err != nil {
+		return fmt.Errorf("ratelimitotel: watching the ledger: %w", err)
+	}
 	limiter.Observe(o.observe)
 	return nil
 }
@@ -54,6 +57,15 @@ func (o *observer) observeNodes(_ context.Context, out metric.Observer) error {
 			up = 1
 		}
 		out.ObserveInt64(o.nodeUp, up, o.with(text(nodeKey, node.Name)))
+	}
+	return nil
+}
+
+func (o *observer) observeLedger(_ context.Context, out metric.Observer) error {
+	if o.limiter.Ledger() != nil {
+		waiting, dropped := o.limiter.LedgerBacklog()
+		out.ObserveInt64(o.ledgerBacklog, waiting, o.with())
+		out.ObserveInt64(o.ledgerDropped, dropped, o.with())
 	}
 	return nil
 }

@@ -33,19 +33,20 @@ type collector struct {
 	scopes  *boundedSet[scope]
 	shares  *boundedSet[string]
 
-	decisions, shadowDecisions *prometheus.CounterVec
-	penalties, shadowPenalties *prometheus.CounterVec
-	adjustments                *prometheus.CounterVec
-	charged, refunded, granted *prometheus.CounterVec
-	revoked, lapsed            *prometheus.CounterVec
-	thresholds                 *prometheus.CounterVec
-	storeErrors, lookupErrors  *prometheus.CounterVec
-	lostLeases                 *prometheus.CounterVec
-	evictions                  *prometheus.CounterVec
-	losses                     prometheus.Counter
-	storeLatency               prometheus.Histogram
-	waits                      *prometheus.HistogramVec
-	nodeUp                     *prometheus.Desc
+	decisions, shadowDecisions   *prometheus.CounterVec
+	penalties, shadowPenalties   *prometheus.CounterVec
+	adjustments                  *prometheus.CounterVec
+	charged, refunded, granted   *prometheus.CounterVec
+	revoked, lapsed              *prometheus.CounterVec
+	thresholds                   *prometheus.CounterVec
+	storeErrors, lookupErrors    *prometheus.CounterVec
+	lostLeases                   *prometheus.CounterVec
+	evictions                    *prometheus.CounterVec
+	losses                       prometheus.Counter
+	storeLatency                 prometheus.Histogram
+	waits                        *prometheus.HistogramVec
+	nodeUp                       *prometheus.Desc
+	ledgerBacklog, ledgerDropped *prometheus.Desc
 }
 
 func newCollector(limiter *ratelimit.Limiter) *collector {
@@ -83,7 +84,9 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 			Name: "ratelimit_wait_duration_seconds", Help: "Time that requests were held back until there was room.",
 			Buckets: []float64{0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60},
 		}, []string{"rule"}),
-		nodeUp: prometheus.NewDesc("ratelimit_store_node_up", "Whether a server of the store is in use (1) or in an outage (0).", []string{"node"}, nil),
+		nodeUp:        prometheus.NewDesc("ratelimit_store_node_up", "Whether a server of the store is in use (1) or in an outage (0).", []string{"node"}, nil),
+		ledgerBacklog: prometheus.NewDesc("ratelimit_ledger_backlog_keys", "Keys whose latest usage the ledger does not have yet.", nil, nil),
+		ledgerDropped: prometheus.NewDesc("ratelimit_ledger_dropped_keys_total", "Keys that the ledger gets only at their next request, as it was too far behind.", nil, nil),
 	}
 }
 
@@ -100,11 +103,18 @@ func (c *collector) Describe(out chan<- *prometheus.Desc) {
 		metric.Describe(out)
 	}
 	out <- c.nodeUp
+	out <- c.ledgerBacklog
+	out <- c.ledgerDropped
 }
 
 func (c *collector) Collect(out chan<- prometheus.Metric) {
 	for _, metric := range c.fromEvents() {
 		metric.Collect(out)
+	}
+	if c.limiter.Ledger() != nil {
+		waiting, dropped := c.limiter.LedgerBacklog()
+		out <- prometheus.MustNewConstMetric(c.ledgerBacklog, prometheus.GaugeValue, float64(waiting))
+		out <- prometheus.MustNewConstMetric(c.ledgerDropped, prometheus.CounterValue, float64(dropped))
 	}
 	for _, node := range c.limiter.Nodes() {
 		var up float64

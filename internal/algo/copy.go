@@ -27,17 +27,30 @@ func (r *Record) copy(coarse bool) *protocol.Copy {
 	if r.changed {
 		written = r.now
 	}
-	return &protocol.Copy{
-		Data: c.Append(nil), Now: r.now - r.lag - r.offset, Wall: r.wall, Life: c.TTL(), Coarse: coarse,
+	kept := newCopy(c.Size())
+	*kept = protocol.Copy{
+		Data: c.Append(kept.Data), Now: r.now - r.lag - r.offset, Wall: r.wall, Life: c.TTL(), Coarse: coarse,
 		Found: r.found, Written: written, Lasts: r.Lasts(), Lasted: r.lasted,
 	}
+	return kept
 }
 
-// Recall makes r what the copied record is after so many milliseconds. A nil copy is an empty record.
-func (r *Record) Recall(c *protocol.Copy, age int64) {
-	if c == nil {
-		c = new(protocol.Copy)
+// newCopy makes a copy of the usual size in one allocation.
+func newCopy(size int) *protocol.Copy {
+	const usual = HeadSize + 2
+	if size > usual {
+		return new(protocol.Copy)
 	}
+	c := new(struct {
+		protocol.Copy
+		room [usual]byte
+	})
+	c.Data = c.room[:0]
+	return &c.Copy
+}
+
+// Recall makes r what the copied record is after so many milliseconds. A copy without data is an empty record.
+func (r *Record) Recall(c *protocol.Copy, age int64) {
 	_ = r.Load(c.Data, Clock{Now: c.Now + age, Wall: c.Wall + age, Slack: Never}, 0) // This process has written it, so it loads.
 }
 

@@ -1,6 +1,7 @@
 package algo
 
 import (
+	"cmp"
 	"slices"
 	"sync"
 
@@ -94,4 +95,58 @@ func Used(c *protocol.Copy, l *protocol.Limit) int64 {
 	var r Record
 	r.Recall(c, 0)
 	return r.Used(l)
+}
+
+// Order returns figures that tell the later of two copies of one record, the most significant first.
+// It also returns when the first of the copy's periods ends in Unix milliseconds, or zero.
+func Order(c *protocol.Copy) (order [3]int64, firstEnd int64) {
+	r := records.Get().(*Record)
+	defer records.Put(r)
+	r.Recall(c, 0)
+	order[0] = c.Written
+	for i := range r.windows {
+		switch w := &r.windows[i]; {
+		case w.isStamp():
+			order[1] += w.used
+		case w.algorithm == protocol.Calendar && w.inUse():
+			order[2] += (w.used + w.tail) * (1 + w.size%2) // Refunds count twice, as they also lower the usage.
+			firstEnd = min(cmp.Or(firstEnd, Never), r.periodOf(w).end)
+		}
+	}
+	return order, firstEnd
+}
+
+// Figures is what a copy has under one calendar limit.
+type Figures struct {
+	Used, Granted int64
+
+	// Order tells the later of two sets of figures for one period, even if the store has lost the record in between.
+	Order [5]int64
+}
+
+// FiguresOf reports false if nothing has happened in the limit's period.
+func FiguresOf(c *protocol.Copy, l *protocol.Limit) (_ Figures, ok bool) {
+	r := records.Get().(*Record)
+	defer records.Put(r)
+	r.Recall(c, 0)
+	w := r.window(l)
+	ends := w.ends()
+	a, _ := r.account(r.periodOf(w))
+	// A stamp that does not outlast the period was made before there was anything in it.
+	stamp := func(c change) int64 {
+		if w := r.stampWindow(c); w.ends() >= ends {
+			return w.used
+		}
+		return 0
+	}
+	f := Figures{a.charged - a.refunded, a.granted, [5]int64{stamp(reset), a.charged + a.refunded, stamp(revoked), a.granted, c.Written}}
+	return f, !a.isEmpty() || stamp(reset) > 0 || stamp(revoked) > 0
+}
+
+// Lacks reports whether a copy lacks anything that the bytes of another have.
+func Lacks(c *protocol.Copy, other []byte) bool {
+	r := records.Get().(*Record)
+	defer records.Put(r)
+	r.Recall(c, 0)
+	return r.restore(other)
 }

@@ -170,6 +170,9 @@ func (r *Record) Apply(req *protocol.Request, res *protocol.Result) {
 		} else {
 			r.resume()
 		}
+	case protocol.Post:
+		r.post(req.Known, req.Duration.Milliseconds())
+		r.changed = true
 	case protocol.Restore:
 		if r.restore(req.Known) {
 			r.setStamp(restored, max(r.now, r.stamps()[restored]+1), r.now+MinStampLife.Milliseconds())

@@ -50,12 +50,11 @@ func (t *Tally) Add(req *protocol.Request, res *protocol.Result) {
 	}
 }
 
-// Clear empties t, which may be nil, and returns it for another record.
-func (t *Tally) Clear() *Tally {
+// Clear empties t, which may be nil, for another record.
+func (t *Tally) Clear() {
 	if t != nil {
 		*t = Tally{own: window{log: t.own.log[:0]}}
 	}
-	return t
 }
 
 // Totals returns a copy of t, which may be nil, that can only be read.

@@ -510,7 +510,7 @@ type lateReplies struct{ store.Store }
 
 func (s lateReplies) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	res, err := s.Store.Do(ctx, req)
-	if err == nil {
+	if err == nil && !isUpkeep(req) {
 		time.Sleep(20 * time.Millisecond)
 	}
 	return res, err

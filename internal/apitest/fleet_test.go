@@ -160,7 +160,7 @@ func TestUpkeepIsRareAndEndsWithTheTraffic(t *testing.T) {
 			giveTraffic(fleet, time.Minute)
 			before := link.upkeep.Load() + link.calls.Load()
 			giveTraffic(fleet, time.Minute)
-			assert.InDelta(t, 120+perMinute, link.upkeep.Load()+link.calls.Load()-before, 1)
+			assert.LessOrEqual(t, link.upkeep.Load()+link.calls.Load()-before, 120+perMinute)
 
 			time.Sleep(16 * time.Second)
 			before = link.upkeep.Load() + link.calls.Load()

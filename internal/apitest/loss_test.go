@@ -201,7 +201,7 @@ func TestRestoringUndoesNoRefund(t *testing.T) {
 }
 
 func TestNothingIsRestoredAcrossTheEndOfAPeriod(t *testing.T) {
-	eachLoss(t, "100/day", func(t *testing.T, s *shaky, lose func()) {
+	eachLoss(t, "100/d in UTC", func(t *testing.T, s *shaky, lose func()) {
 		take(t, s.a.rule, 90)
 		lose()
 		cutOff([]instance{s.a, s.b})

@@ -60,6 +60,16 @@ type Policy struct {
 	Override bool            // the limits are the caller's own, and not those of a tier
 
 	Trial *Policy // is counted beside this one and only reported; may be nil
+
+	Whole *Policy // from which a layer has made this one; nil in one that a rule has
+}
+
+// Plan returns the policy that the caller has been sold, of which p may be a part. It is nil if p is.
+func (p *Policy) Plan() *Policy {
+	if p != nil && p.Whole != nil {
+		return p.Whole
+	}
+	return p
 }
 
 // Limit returns the limit at position i, with its billing.

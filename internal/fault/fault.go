@@ -23,6 +23,9 @@ var (
 	// ErrEvicted is reported beside an answer, and fails no call.
 	ErrEvicted = errors.New("the memory store is full, and has forgotten a key's usage to make room for another")
 
+	// ErrPartly means that one of a ledger's two copies has taken a write, and the other has not.
+	ErrPartly = errors.New("only one of two nodes has it")
+
 	// ErrMisconfigured means that the set-up has a mistake, which the error names.
 	// It may fail only some calls, so it is logged whether or not it amounts to an outage.
 	ErrMisconfigured = errors.New("bad set-up")

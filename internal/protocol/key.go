@@ -29,10 +29,11 @@ const (
 	Marker               // whether a threshold has been raised
 	Fleet                // which instances serve the rule
 	Witness              // what shows whether the store has lost data
+	Board                // what an instance tells the others of itself
 )
 
 // roleSuffixes follow the rule in a record's name. No rule's own name has a tilde.
-var roleSuffixes = [...]string{Shadow: "~shadow", Trial: "~trial", Marker: "~notify", Fleet: "~fleet", Witness: "~witness"}
+var roleSuffixes = [...]string{Shadow: "~shadow", Trial: "~trial", Marker: "~notify", Fleet: "~fleet", Witness: "~witness", Board: "~board"}
 
 // String returns the name under which a shared store keeps the record: the
 // rule and any role, a colon, and 22 URL-safe base64 characters that hash the other fields.

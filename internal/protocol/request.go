@@ -15,6 +15,7 @@ const (
 	MaxLease     = 1<<48 - 1                    // the id of a lease
 	MaxCount     = 1_000_000_000_000_000        // a count or a burst; a cost may be one more
 	MaxBucket    = 4 * MaxCount                 // a burst times its window in milliseconds
+	MaxNote      = 60_000                       // bytes in a Post
 	MaxFactor    = 1000                         // the factor of a boost
 	MaxDuration  = 3650 * 24 * time.Hour        // a window, a period, or a penalty that ends
 	Forever      = time.Duration(math.MaxInt64) // a ban or a wait that never ends
@@ -73,6 +74,8 @@ const (
 	// Restore merges Known into the record, so that it has at least the calendar usage, grants, penalties and boost
 	// of that copy, but for what has since been taken away on purpose. To repeat it changes nothing.
 	Restore
+	// Post makes Known, of at most [MaxNote] bytes, the record's note for Duration. An Exact copy has it.
+	Post
 	// CountEvictions touches no record, and gives [Result.Evictions] for the key's node.
 	CountEvictions
 	// Describe touches no record, and gives the store's [Description]. It is an operation so that it passes through any wrapper.
@@ -82,7 +85,7 @@ const (
 var opNames = [...]string{
 	Take: "take", Peek: "peek", Charge: "charge", Ban: "ban", Unban: "unban", Reset: "reset", Probe: "probe", Grant: "grant", TakeAll: "take_all",
 	Renew: "renew", Release: "release", Regrant: "regrant", Boost: "boost", Pause: "pause", Claim: "claim", Unclaim: "unclaim",
-	Restore: "restore", CountEvictions: "count_evictions", Describe: "describe",
+	Restore: "restore", Post: "post", CountEvictions: "count_evictions", Describe: "describe",
 }
 
 // String returns the operation's name, as for a span.
@@ -137,7 +140,7 @@ type Request struct {
 	Penalties []Penalty
 	Period    time.Duration
 
-	Duration time.Duration // for Ban, Boost and Pause; only a ban may last Forever
+	Duration time.Duration // for Ban, Boost, Pause and Post; only a ban may last Forever
 	Factor   float64       // for Boost: whole thousandths, above 1 and up to MaxFactor
 	Granted  int64         // for Regrant
 
@@ -146,7 +149,7 @@ type Request struct {
 	Lease  uint64
 	Leases []uint64 // for Renew and Release; all different
 
-	Known []byte // for Restore: an earlier copy of the record, in the stored format
+	Known []byte // for Restore, an earlier copy of the record in the stored format; for Post, any bytes
 
 	// Members are the Takes of a TakeAll, whose own Key is that of the first.
 	Members []Request

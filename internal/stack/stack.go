@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/ratelimit/ratelimit/internal/board"
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/layer/backend"
 	"github.com/ratelimit/ratelimit/internal/layer/breaker"
@@ -16,6 +17,7 @@ import (
 	"github.com/ratelimit/ratelimit/internal/layer/fleet"
 	"github.com/ratelimit/ratelimit/internal/layer/group"
 	"github.com/ratelimit/ratelimit/internal/layer/lease"
+	"github.com/ratelimit/ratelimit/internal/layer/ledger"
 	"github.com/ratelimit/ratelimit/internal/layer/pause"
 	"github.com/ratelimit/ratelimit/internal/layer/queue"
 	"github.com/ratelimit/ratelimit/internal/layer/refusal"
@@ -29,7 +31,7 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Config is what a [Stack] needs. All of it has to be set.
+// Config is what a [Stack] needs. All of it but the ledger has to be set.
 type Config struct {
 	Store    store.Store
 	Timeout  time.Duration // zero for the one that suits the store
@@ -38,6 +40,10 @@ type Config struct {
 	Logger   func() *slog.Logger
 
 	MaxWaiters, MaxWaitersPerKey int
+
+	Ledger       store.Ledger // may be nil
+	LedgerMonths int
+	KeyText      func(*protocol.Key) string
 
 	// Timed reports whether results need their latency.
 	Timed func() bool
@@ -54,6 +60,9 @@ type Config struct {
 // A Stack is the layers on one store. Calls enter at the top.
 type Stack struct {
 	call.Layer
+
+	Board  *board.Board
+	Ledger *ledger.Layer // nil without a ledger
 
 	store    store.Store
 	nodeKeys func() []protocol.Key
@@ -87,21 +96,28 @@ func New(c Config) *Stack {
 
 	taker, _ := c.Store.(store.AllTaker)
 	atomic := func() bool { return taker != nil && taker.TakesAll() }
-	if local, ok := c.Store.(store.InProcess); ok && local.InProcess(c.Store) {
-		reserves.Next = &group.Layer{Next: bottom, Atomic: atomic, Workers: 1}
+	local, ok := c.Store.(store.InProcess)
+	isShared := !ok || !local.InProcess(c.Store)
+	s.Board = board.New(isShared, bottom.Ask, description.Nodes, c.Store.Node)
+	if isShared || c.Ledger != nil {
+		bottom.Detail, bottom.History = protocol.Summary, true // for the fallback to go on from, for restoring and for the ledger
+	}
+	toLedger := s.addLedger(c, bottom)
+	if !isShared {
+		reserves.Next = &group.Layer{Next: toLedger.above(bottom), Atomic: atomic, Workers: 1}
 		thresholds.Markers = bottom
 		return s
 	}
 
-	bottom.Detail, bottom.History = protocol.Summary, true // for the fallback to go on from, and for restoring
 	s.breakers = &breaker.Layer{NodeOf: c.Store.Node, Logger: c.Logger, RecoveryTime: recoveryTime}
 	restorer := restore.New(restore.Config{
-		Next: bottom, Ask: bottom.Ask, Nodes: description.Nodes, NodeOf: c.Store.Node, Health: s.breakers.Health, OnLoss: c.OnLoss,
+		Next: bottom, Ask: bottom.Ask, Nodes: description.Nodes, NodeOf: c.Store.Node, Health: s.breakers.Health,
+		OnLoss: toLedger.onLoss, OnRestored: toLedger.onRestored,
 	})
-	counted.Next, counted.OnReplaced, s.breakers.Next = s.breakers, restorer.CheckSoon, restorer
+	counted.Next, counted.OnReplaced, s.breakers.Next = s.breakers, restorer.CheckSoon, toLedger.above(restorer)
 	s.fallback = fallback.New(fallback.Config{
 		Next: counted, Now: c.Now, Health: s.breakers.Health, Instances: counted.Instances,
-		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll,
+		Permits: leases, OnTrouble: c.OnTrouble, OnRecovered: s.queues.WakeAll, OnLapsed: toLedger.onLapsed,
 	})
 	reserves.Next = &refusal.Layer{Next: &group.Layer{Next: s.fallback, Atomic: atomic, Workers: protocol.MaxMembers}, Now: c.Now, CacheFor: c.CacheFor}
 	thresholds.Markers = s.breakers
@@ -142,8 +158,13 @@ func (s *Stack) failing(key *protocol.Key) bool {
 
 const flushRetry = 250 * time.Millisecond
 
-// Flush sends pending usage until the store has it all, or ctx ends.
+// Flush sends pending usage until the store and any ledger have it all, or ctx ends.
 func (s *Stack) Flush(ctx context.Context) error {
+	_ = s.flushLedger(ctx, false) // A store that is down must not use up the time of a ledger that is not.
+	return cmp.Or(s.flushFallback(ctx), s.flushLedger(ctx, true))
+}
+
+func (s *Stack) flushFallback(ctx context.Context) error {
 	for s.fallback != nil {
 		left := s.fallback.Flush(ctx)
 		if left == 0 {

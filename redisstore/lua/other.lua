@@ -86,6 +86,10 @@ local function amend(r, op, history, policy, amount, at, stop)
     renew(r, policy[1], at, stop)
   elseif op == RELEASE then
     release(window(r, policy[1]), at, stop)
+  elseif op == POST then -- note.go
+    for i = #r, 1, -1 do r[i] = nil end
+    local w = window(r, {algorithm = SLIDING, size = amount})
+    w.used, w.last, w.tail, w.prev, w.log = 1, r.now, 1, r.now, sub(steps, at, stop - 1)
   elseif op == RESTORE then
     restore(r, sub(steps, at, stop - 1))
   end

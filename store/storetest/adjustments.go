@@ -1,11 +1,13 @@
 package storetest
 
 import (
+	"bytes"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -165,5 +167,14 @@ func restore(t *testing.T, s Subject) {
 	for _, known := range [][]byte{after, before} {
 		u := send(protocol.Restore, known).Usage[0]
 		assert.Equal(t, [2]int64{7, 100}, [2]int64{u.Used, u.Capacity}, "the reset has ended the grant")
+	}
+}
+
+func post(t *testing.T, s Subject) {
+	st, key := s.Open(t), newKey()
+	for _, note := range [][]byte{bytes.Repeat([]byte{0xff, 0}, protocol.MaxNote/2), {1}} {
+		do(t, st, protocol.Request{Op: protocol.Post, Key: key, Timeout: time.Minute, Known: note, Duration: time.Minute})
+		res := do(t, st, protocol.Request{Op: protocol.Peek, Key: key, Timeout: time.Minute, Cost: 1, Detail: protocol.Exact})
+		assert.Equal(t, note, algo.NoteIn(res.Copy))
 	}
 }

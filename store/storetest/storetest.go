@@ -76,7 +76,7 @@ func Run(t *testing.T, s Subject) {
 	checks := []check{
 		{"Race", race}, {"ParallelRefunds", parallelRefunds}, {"ParallelKeys", parallelKeys}, {"OddKeys", oddKeys}, {"RealClock", realClock},
 		{"Cancelled", cancelled}, {"Describe", describe}, {"Probe", probe}, {"WindowCap", windowCap}, {"PermitRace", permitRace}, {"ManyPermits", manyPermits},
-		{"Restore", restore},
+		{"Restore", restore}, {"Post", post},
 	}
 	if taker, ok := s.Open(t).(store.AllTaker); ok && taker.TakesAll() {
 		checks = append(checks, check{"TakeAll", takeAll}, check{"TakeAllRace", takeAllRace})

@@ -52,7 +52,7 @@ func parseRedis(u *url.URL, password string) (Opener, error) {
 	return func(ctx context.Context) (Store, error) {
 		redis.SetLogger(redisLog{})
 		s := redisstore.New(connect(ctx), redisstore.Prefix(prefix))
-		return Store{Store: s, Index: s.Index()}, nil
+		return Store{Store: s, Index: s.Index(), Ledger: s.Ledger()}, nil
 	}, nil
 }
 

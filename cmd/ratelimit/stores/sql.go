@@ -53,7 +53,7 @@ func sqlOpener(connector driver.Connector, dialect sqlstore.Dialect) Opener {
 			slog.Warn("the database does not answer yet", "error", err)
 			go awaitTables(ctx, db, s)
 		}
-		return Store{s, s.Index()}, nil
+		return Store{s, s.Index(), s.Ledger()}, nil
 	}
 }
 
@@ -84,7 +84,14 @@ func createTables(ctx context.Context, db *sql.DB, s *sqlstore.Store) error {
 	if err := s.CreateTable(ctx); err != nil {
 		return err
 	}
-	return s.Index().CreateTable(ctx)
+	if err := s.Index().CreateTable(ctx); err != nil {
+		return err
+	}
+	// A user that may not make tables still serves, as it may never need this one. The first write to it logs the cause.
+	if err := s.Ledger().CreateTable(ctx); !isRefusal(err) {
+		return err
+	}
+	return nil
 }
 
 // isRefusal reports whether the database has answered with an error that will not pass by itself.

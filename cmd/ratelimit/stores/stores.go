@@ -25,8 +25,19 @@ const startTimeout = 3 * time.Second
 // A Store is open, though its server may be down. The outage mode covers that.
 type Store struct {
 	store.Store
-	Index store.Index // nil for Memcached, which has none
+	Index  store.Index  // nil for Memcached, which has none
+	Ledger store.Ledger // likewise
 }
+
+// IsMemory reports whether a URL names the store that is in this process.
+func IsMemory(text string) bool {
+	return text == "" || strings.EqualFold(strings.TrimSuffix(text, "://"), "memory")
+}
+
+// IsSQL reports whether a URL names a database.
+func IsSQL(text string) bool { return sqlScheme.MatchString(text) }
+
+var sqlScheme = regexp.MustCompile(`(?i)^(postgres|postgresql|mysql|mariadb)://`)
 
 // An Opener connects to a store. It fails only for a mistake that waiting will not mend, such as a wrong password.
 type Opener func(context.Context) (Store, error)
@@ -38,8 +49,10 @@ func Parse(text, password string) (Opener, error) {
 	scheme = strings.ToLower(scheme)
 	var parse func(u *url.URL, password string) (Opener, error)
 	switch {
-	case text == "" || scheme == "memory" && rest == "":
-		return opened(func() Store { return Store{Store: memstore.New(), Index: memstore.NewIndex()} }), nil
+	case IsMemory(text):
+		return opened(func() Store {
+			return Store{Store: memstore.New(), Index: memstore.NewIndex(), Ledger: memstore.NewLedger()}
+		}), nil
 	case scheme == "memcached":
 		return parseMemcached(rest)
 	case redisScheme.MatchString(scheme):

@@ -68,6 +68,7 @@ func (d *database) run(t *testing.T) {
 		storetest.Run(t, storetest.Subject{Open: func(t *testing.T) store.Store { return sqlstore.New(d.db(t, d.strictest), d.dialect) }})
 	})
 	t.Run("formats", d.formats)
+	t.Run("ledger", d.ledger)
 	t.Run("the tables of a release", d.releasedTables)
 	t.Run("the instances' clocks play no part", d.skew)
 	t.Run("first requests during clean-up", d.firstInsert)

@@ -1,7 +1,6 @@
 package fallback
 
 import (
-	"math/rand/v2"
 	"slices"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -13,7 +12,8 @@ import (
 type counter struct {
 	key    protocol.Key
 	clock  *clock
-	tier   string
+	policy *call.Policy // at the last charge
+	lapsed LapseFunc
 	share  share  // of the limits, under which it counts
 	id     uint32 // of the record, which a receipt has to match
 	record []byte // in the stored format; it starts from the snapshot, and gets every local charge
@@ -31,6 +31,7 @@ type counter struct {
 // A window is the pending usage under one limit. Each limit has its own, as a charge leaves each at another time.
 type window struct {
 	limit  protocol.Limit // undivided
+	at     int64          // when it was last charged, in Unix milliseconds
 	open   *batch         // gets the new charges
 	closed *batch         // is being sent, or has to be sent again; may be nil
 }
@@ -50,9 +51,8 @@ type refund struct {
 	units   int64
 }
 
-func newCounter(key protocol.Key, clock *clock) *counter {
-	return &counter{key: key.Clone(), clock: clock, id: rand.Uint32()}
-}
+// A LapseFunc hears of units, which may be negative, that the store will never get, as the period that held the given Unix millisecond has ended.
+type LapseFunc func(key *protocol.Key, policy *call.Policy, limit *protocol.Limit, at, units int64)
 
 // Worth is the counter's fullness, until nothing in it matters.
 func (c *counter) Worth() float64 {
@@ -72,11 +72,18 @@ func (c *counter) load(r *algo.Record, clock algo.Clock) {
 	for i := range c.windows {
 		w := &c.windows[i]
 		used := r.Used(&w.limit)
-		w.open.units = min(w.open.units, used)
+		c.trim(w, w.open, used)
 		if w.closed != nil {
-			w.closed.units = min(w.closed.units, used-w.open.units)
+			c.trim(w, w.closed, used-w.open.units)
 		}
 	}
+}
+
+func (c *counter) trim(w *window, b *batch, most int64) {
+	if b.units > most && b.sentAt == 0 && w.limit.Algorithm == protocol.Calendar {
+		c.lapsed(&c.key, c.policy, &w.limit, w.at, b.units-most)
+	}
+	b.units = min(b.units, most)
 }
 
 func (c *counter) save(r *algo.Record, now int64) {

@@ -2,6 +2,7 @@ package fallback
 
 import (
 	"math"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -24,6 +25,7 @@ const (
 // counters is the table of local counters. A full one forgets keys that have used little.
 type counters struct {
 	clock        clock
+	lapsed       LapseFunc
 	pendingUntil atomic.Int64
 
 	mu      sync.Mutex
@@ -35,6 +37,8 @@ type counters struct {
 // A localCharge is what a refund needs to know of a charge that a counter took.
 type localCharge struct {
 	key     protocol.Key
+	policy  *call.Policy
+	at      int64            // in Unix milliseconds
 	limits  []protocol.Limit // under which it was counted
 	receipt protocol.Receipt
 	parts   []pendingPart // none if it is not to be flushed
@@ -63,21 +67,21 @@ func (cs *counters) peek(m *call.Member, s share, known *recollection) (res prot
 // add charges cost to m's counter, whether or not there is room. It needs the lock.
 func (cs *counters) add(m *call.Member, s share, known *recollection, cost int64, pending bool) (res protocol.Result, _ *localCharge) {
 	limits, sum, clock, r := s.of(m), keyhash.Of(&m.Key), cs.clock.forRecord(), &cs.scratch
-	c := cs.findOrMake(sum, m.Key, clock.Now)
+	c := cs.findOrMake(sum, m.Key, m.Policy.Plan(), clock.Now)
 	c.load(r, clock)
 	c.adopt(r, m, s, known)
 	r.Apply(&protocol.Request{Op: protocol.Charge, Detail: m.Detail(protocol.NoCopy), Limits: limits, Cost: cost}, &res)
 	c.save(r, clock.Now)
 
-	charge := &localCharge{key: c.key, limits: limits, receipt: res.Receipt}
-	c.tier, c.share, c.flushed, c.fullness = m.Policy.Tier, s, false, 0
+	charge := &localCharge{key: c.key, policy: c.policy, at: clock.Wall, limits: limits, receipt: res.Receipt}
+	c.policy, c.share, c.flushed, c.fullness = m.Policy.Plan(), s, false, 0
 	for i, limit := range m.Policy.Limits {
 		if limit.Algorithm == protocol.InFlight {
 			continue
 		}
 		c.fullness = max(c.fullness, float64(res.Usage[i].Used)/float64(max(res.Usage[i].Capacity, 1)))
 		if w := c.windowFor(limit); pending {
-			w.open.units = min(w.open.units+cost, protocol.MaxCount)
+			w.open.units, w.at = min(w.open.units+cost, protocol.MaxCount), clock.Wall
 			charge.parts = append(charge.parts, pendingPart{limit, w.open, r.Ends(&limit)})
 		}
 	}
@@ -94,9 +98,13 @@ func (cs *counters) refund(charge *localCharge, limits []protocol.Limit, units i
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	sum, clock, r := keyhash.Of(&charge.key), cs.clock.forRecord(), &cs.scratch
-	c := cs.findOrMake(sum, charge.key, clock.Now)
+	c := cs.findOrMake(sum, charge.key, charge.policy, clock.Now)
 	c.load(r, clock)
 	for _, part := range charge.parts {
+		if part.limit.Algorithm == protocol.Calendar && clock.Now >= part.expires && !leftOut(part.limit) {
+			cs.lapsed(&charge.key, charge.policy, &part.limit, charge.at, -units)
+			continue
+		}
 		b, countedAt := part.batch, clock.Now
 		if b.sentAt != 0 {
 			countedAt = b.sentAt
@@ -122,7 +130,7 @@ func (cs *counters) queueRefund(m *call.Member, units int64) bool {
 	cs.mu.Lock()
 	defer cs.mu.Unlock()
 	sum, now := keyhash.Of(&m.Key), cs.clock.now()
-	c := cs.findOrMake(sum, m.Key, now)
+	c := cs.findOrMake(sum, m.Key, m.Policy.Plan(), now)
 	receipt := m.Replaces.Receipt
 	queued := c.queue(refund{m.Policy.Limits, &receipt, receipt.Cost, units}, now)
 	cs.put(sum, c, now)
@@ -173,6 +181,7 @@ func (cs *counters) pendingRecently() bool {
 func (cs *counters) find(sum keyhash.Sum, now int64) *counter {
 	c := cs.bySum.Get(sum)
 	if c != nil && c.ends <= now && c.flush == nil {
+		c.load(new(algo.Record), cs.clock.forRecord()) // to report what was still pending
 		cs.drop(sum)
 		return nil
 	}
@@ -180,11 +189,11 @@ func (cs *counters) find(sum keyhash.Sum, now int64) *counter {
 }
 
 // findOrMake returns a counter, which the caller has to put back.
-func (cs *counters) findOrMake(sum keyhash.Sum, key protocol.Key, now int64) *counter {
+func (cs *counters) findOrMake(sum keyhash.Sum, key protocol.Key, policy *call.Policy, now int64) *counter {
 	if c := cs.find(sum, now); c != nil {
 		return c
 	}
-	return newCounter(key, &cs.clock)
+	return &counter{key: key.Clone(), policy: policy, clock: &cs.clock, lapsed: cs.lapsed, id: rand.Uint32()}
 }
 
 // dropIfIdle forgets the key's counter if nothing is pending, and reports whether it now has none.
@@ -210,7 +219,11 @@ func (cs *counters) put(sum keyhash.Sum, c *counter, now int64) {
 		cs.bytes -= cs.bySum.Evict(sum).size
 	}
 	if !c.isIdle() {
-		cs.pendingUntil.Store(max(cs.pendingUntil.Load(), min(c.ends, now+pendingMemory.Milliseconds())))
+		until := now + pendingMemory.Milliseconds()
+		if algo.LongestCalendar(c.policy.Limits) < 0 { // What is pending of a period has to be reported even after its end.
+			until = min(until, c.ends)
+		}
+		cs.pendingUntil.Store(max(cs.pendingUntil.Load(), until))
 	}
 }
 

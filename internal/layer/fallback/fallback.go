@@ -34,6 +34,7 @@ type Config struct {
 	OnTrouble func(ctx context.Context, m *call.Member, err error)
 	// OnRecovered is called when this instance stops keeping to its share of divided limits.
 	OnRecovered func()
+	OnLapsed    LapseFunc
 }
 
 // Permits are those that this instance holds under limits in flight.
@@ -60,7 +61,7 @@ type Layer struct {
 func New(c Config) *Layer {
 	l := &Layer{Config: c, byAddress: memstore.New(memstore.Clock(c.Now))}
 	clock := newClock(c.Now)
-	l.snapshots.clock, l.counters.clock = clock, clock
+	l.snapshots.clock, l.counters.clock, l.counters.lapsed = clock, clock, c.OnLapsed
 	return l
 }
 
@@ -176,7 +177,8 @@ func mustTryAgain(op protocol.Op, m *call.Member, err error) bool {
 
 // HasDoubts reports whether the key has a local counter, or was last seen to have no room.
 func (l *Layer) HasDoubts(key *protocol.Key) bool {
-	return l.counters.has(key) || l.snapshots.find(key).refusedUntil > l.snapshots.clock.now()
+	known, _, _ := l.snapshots.find(key)
+	return l.counters.has(key) || known.refusedUntil > l.snapshots.clock.now()
 }
 
 // HasPending reports whether any key may have pending usage that is worth waiting for a node.

@@ -29,6 +29,7 @@ func newRig() *rig {
 	r := &rig{next: calltest.New()}
 	r.health.Store(new(call.Health))
 	r.Layer = New(Config{
+		OnLapsed:  func(*protocol.Key, *call.Policy, *protocol.Limit, int64, int64) {},
 		Instances: func(_ *protocol.Key, mode *call.OutageMode) int64 { return max(mode.Instances, 1) },
 		Next:      r.next, Now: time.Now, Permits: r, OnRecovered: func() {},
 		OnTrouble: func(context.Context, *call.Member, error) {},

@@ -136,7 +136,7 @@ func (cs *counters) nextPending(c *counter) (m *call.Member, finish func(error))
 }
 
 func (c *counter) member(limits []protocol.Limit, cost int64) *call.Member {
-	return &call.Member{Key: c.key, Policy: &call.Policy{Tier: c.tier, Limits: limits}, Cost: cost}
+	return &call.Member{Key: c.key, Policy: &call.Policy{Tier: c.policy.Tier, Limits: limits, Whole: c.policy}, Cost: cost}
 }
 
 // nextBatch marks a batch as sent. It returns its member, and a function that takes in how the call went.

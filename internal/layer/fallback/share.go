@@ -32,15 +32,15 @@ func (l *Layer) shareOf(m *call.Member) share {
 		return c.share
 	}
 	// At most one instance can have seen nothing but its own usage. So the fleet admits less than twice the limit.
-	known := l.snapshots.find(&m.Key)
-	if known.own == nil {
+	known, _, own := l.snapshots.find(&m.Key)
+	if own == nil {
 		return s
 	}
 	ageAtOutage := max(l.snapshots.clock.now()-l.Health(&m.Key).DownFor.Milliseconds()-known.received, 0)
-	if known.own.IsAlone(ageAtOutage) {
+	if own.IsAlone(ageAtOutage) {
 		s.instances = 1
 	}
-	s.pace, s.window = known.own.Pace(ageAtOutage)
+	s.pace, s.window = own.Pace(ageAtOutage)
 	return s
 }
 

@@ -12,10 +12,13 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// A snapshot is one key's record, as the store last showed it. Its times are in milliseconds on our clock.
+// A snapshot describes one key's record, as the store last showed it. Its times are in milliseconds on our clock.
 type snapshot struct {
-	record   *protocol.Copy // nil in an empty slot
-	received int64
+	received int64 // zero in an empty slot
+
+	// These are as in [protocol.Copy].
+	storeNow, wall, life int64
+	coarse               bool
 
 	used         int64   // under all the limits that were asked about
 	fullness     float64 // of the fullest of them
@@ -23,13 +26,12 @@ type snapshot struct {
 	barred       bool    // by a ban or a pause
 
 	permits, permitsAt int64 // as last counted
-
-	own *algo.Tally // this instance's part of the usage, if its share depends on that; it needs the lock of the set
 }
 
 // after returns the snapshot that follows s, once the store has answered m. What m has not asked about stays as it was.
 func (s snapshot) after(c *call.Call, m *call.Member, now int64) snapshot {
-	s.record, s.received, s.barred = m.Copy, now, m.Barred() > 0
+	s.received, s.barred = max(now, 1), m.Barred() > 0
+	s.storeNow, s.wall, s.life, s.coarse = m.Copy.Now, m.Copy.Wall, m.Copy.Life, m.Copy.Coarse
 	if c.Decides() || c.IsOperators() {
 		s.used, s.refusedUntil = 0, now+algo.Millis(m.RateWait())
 	}
@@ -52,21 +54,21 @@ const maxCrossing = 10_000
 // supersedes reports whether s is the later of two answers. Within one
 // millisecond, usage falls or a ban ends only if the call has freed some.
 func (s *snapshot) supersedes(old *snapshot, mayHaveFreed bool) bool {
-	if s.record.Wall == old.record.Wall {
+	if s.wall == old.wall {
 		return mayHaveFreed || s.used >= old.used && (s.barred || !old.barred)
 	}
-	return s.record.Wall > old.record.Wall || old.record.Wall-s.record.Wall > maxCrossing
+	return s.wall > old.wall || old.wall-s.wall > maxCrossing
 }
 
 // worth is how much of a quota would be handed out again if the snapshot were lost. A refusal is worth more, the longer it lasts.
 func (s *snapshot) worth(now int64) float64 {
-	if s.record == nil {
+	if s.received == 0 {
 		return 0
 	}
 	if left := float64(s.refusedUntil - now); left > 0 {
 		return 1 + left
 	}
-	life := max(s.record.Life, min(s.permits, 1)*time.Minute.Milliseconds(), 1)
+	life := max(s.life, min(s.permits, 1)*time.Minute.Milliseconds(), 1)
 	return max(1-float64(now-s.received)/float64(life), 0) * min(s.fullness, 1)
 }
 
@@ -78,7 +80,11 @@ type snapshots struct {
 
 const snapshotsPerSet = 16
 
+// A snapshotSet has its pointers first and together, since the garbage collector reads no further than those.
 type snapshotSet struct {
+	records [snapshotsPerSet][]byte
+	tallies [snapshotsPerSet]*algo.Tally // of this instance's part of the usage, if its share depends on that
+
 	mu        sync.Mutex
 	keys      [snapshotsPerSet]uint64 // kept apart from the snapshots, to be searched in two cache lines
 	snapshots [snapshotsPerSet]snapshot
@@ -106,32 +112,29 @@ func (s *snapshotSet) record(key uint64, c *call.Call, m *call.Member, now int64
 	defer s.mu.Unlock()
 	_, refund := m.Amounts(c.Op)
 	slot := slices.Index(s.keys[:], key)
-	if slot >= 0 {
-		if answer := s.snapshots[slot].after(c, m, now); answer.supersedes(&s.snapshots[slot], refund > 0 || !c.Decides()) {
-			s.snapshots[slot] = answer
+	if slot < 0 {
+		if answer := (snapshot{}).after(c, m, now); answer.life == 0 && answer.permits == 0 {
+			return
 		}
-	} else if answer := (snapshot{}).after(c, m, now); answer.record.Life > 0 || answer.permits > 0 {
 		slot = s.victim(now)
-		answer.own = s.snapshots[slot].own.Clear()
-		s.keys[slot], s.snapshots[slot] = key, answer
-	} else {
-		return
+		s.keys[slot], s.snapshots[slot] = key, snapshot{}
+		s.tallies[slot].Clear()
 	}
-	s.snapshots[slot].tally(c, m, refund)
-}
+	old := &s.snapshots[slot]
+	if answer := old.after(c, m, now); old.received == 0 || answer.supersedes(old, refund > 0 || !c.Decides()) {
+		*old, s.records[slot] = answer, append(s.records[slot][:0], m.Copy.Data...)
+	}
 
-func (s *snapshot) tally(c *call.Call, m *call.Member, refund int64) {
-	if s.own == nil && !m.Outage.FollowsFleet() {
-		return
+	if s.tallies[slot] == nil && m.Outage.FollowsFleet() {
+		s.tallies[slot] = new(algo.Tally)
 	}
-	if s.own == nil {
-		s.own = new(algo.Tally)
+	if tally := s.tallies[slot]; tally != nil {
+		req := protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Refund: refund}
+		if refund > 0 {
+			req.Receipt = m.Replaces.Receipt
+		}
+		tally.Add(&req, &protocol.Result{Usage: m.Usage, Receipt: m.Receipt, Copy: m.Copy})
 	}
-	req := protocol.Request{Op: c.Op, Limits: m.Policy.Limits, Refund: refund}
-	if refund > 0 {
-		req.Receipt = m.Replaces.Receipt
-	}
-	s.own.Add(&req, &protocol.Result{Usage: m.Usage, Receipt: m.Receipt, Copy: m.Copy})
 }
 
 func (s *snapshotSet) victim(now int64) (victim int) {
@@ -144,21 +147,19 @@ func (s *snapshotSet) victim(now int64) (victim int) {
 	return victim
 }
 
-// find returns the key's snapshot, or an empty one.
-func (t *snapshots) find(key *protocol.Key) snapshot {
+// find returns the key's snapshot, the bytes of its record and its tally, or empty ones.
+func (t *snapshots) find(key *protocol.Key) (snapshot, []byte, *algo.Tally) {
 	sum := keyhash.Of(key)
 	set := t.set(sum).Load()
 	if set == nil {
-		return snapshot{}
+		return snapshot{}, nil, nil
 	}
 	set.mu.Lock()
 	defer set.mu.Unlock()
 	if slot := slices.Index(set.keys[:], sum[1]); slot >= 0 {
-		found := set.snapshots[slot]
-		found.own = found.own.Totals()
-		return found
+		return set.snapshots[slot], slices.Clone(set.records[slot]), set.tallies[slot].Totals()
 	}
-	return snapshot{}
+	return snapshot{}, nil, nil
 }
 
 // penaltyTrust is how long before an outage the store must have confirmed a
@@ -174,9 +175,10 @@ type recollection struct {
 
 // recall returns what is known of a key whose node has been down for so long.
 func (t *snapshots) recall(key *protocol.Key, downFor time.Duration) *recollection {
-	r := &recollection{snapshot: t.find(key)}
+	s, data, _ := t.find(key)
+	r := &recollection{snapshot: s}
 	r.age = max(t.clock.now()-r.received, 0)
-	r.Recall(r.record, r.age)
+	r.Recall(&protocol.Copy{Data: data, Now: s.storeNow, Wall: s.wall}, r.age)
 	if r.age > (downFor + penaltyTrust).Milliseconds() {
 		r.Pardon()
 	}
@@ -185,7 +187,7 @@ func (t *snapshots) recall(key *protocol.Key, downFor time.Duration) *recollecti
 
 // refusal returns the store's answer to m, if that is certain to be a refusal. A coarse record may show usage that has expired.
 func (r *recollection) refusal(m *call.Member) (res protocol.Result, refused bool) {
-	if r.record == nil || r.record.Coarse {
+	if r.received == 0 || r.coarse {
 		return res, false
 	}
 	r.Apply(&protocol.Request{Op: protocol.Peek, Detail: m.Detail(protocol.NoCopy), Limits: m.Policy.Limits, Cost: m.Cost}, &res)

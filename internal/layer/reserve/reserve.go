@@ -37,7 +37,7 @@ func (l *Layer) decide(ctx context.Context, c *call.Call) error {
 // lowered returns m's policy without its reserve. A bucket keeps its rate, and its last tokens are the reserve.
 func lowered(m *call.Member) *call.Policy {
 	p := *m.Policy
-	p.Limits = slices.Clone(p.Limits)
+	p.Limits, p.Whole = slices.Clone(p.Limits), m.Policy.Plan()
 	for i := range p.Limits {
 		switch l := &p.Limits[i]; {
 		case new(p.Limit(i)).Uncapped():

@@ -9,6 +9,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/algo"
 	"github.com/ratelimit/ratelimit/internal/bounded"
+	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/keyhash"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -26,6 +27,7 @@ type entry struct {
 	key    protocol.Key
 	digest uint64 // the key's name in the list of changes
 	record *protocol.Copy
+	policy *call.Policy // the last that had a calendar limit, or nil
 	seen   time.Time
 	worth  int64
 }
@@ -44,7 +46,7 @@ func (e *entry) Worth() float64 {
 
 // bytes is an estimate of the memory that the entry takes.
 func (e *entry) bytes() int {
-	const overhead = 280
+	const overhead = 290
 	return overhead + len(e.key.ID) + len(e.key.Route) + cap(e.record.Data)
 }
 
@@ -84,9 +86,9 @@ func (m *memory) find(key *protocol.Key) *entry {
 	return nil
 }
 
-// learn remembers an answer, which is known to have all that is in the entry before. That may be nil.
+// learn remembers an answer, which is known to have all that is in the entry before. That and the policy may be nil.
 // Answers may arrive out of order, so any other entry stays if it has more.
-func (m *memory) learn(key *protocol.Key, before *entry, answer *protocol.Copy) {
+func (m *memory) learn(key *protocol.Key, policy *call.Policy, before *entry, answer *protocol.Copy) {
 	sh, sum := m.lock(key)
 	defer sh.mu.Unlock()
 	old := sh.entries.Get(sum)
@@ -104,8 +106,11 @@ func (m *memory) learn(key *protocol.Key, before *entry, answer *protocol.Copy) 
 		e.key, e.digest = key.Clone(), digestOf(key)
 		m.size.Add(1)
 	} else {
-		e.key, e.digest = old.key, old.digest
+		e.key, e.digest, e.policy = old.key, old.digest, old.policy
 		sh.bytes -= old.bytes()
+	}
+	if policy != nil && algo.LongestCalendar(policy.Limits) >= 0 {
+		e.policy = policy
 	}
 	sh.entries.Put(sum, e, math.MaxInt)
 	sh.bytes += e.bytes()

@@ -29,6 +29,8 @@ type Config struct {
 
 	// OnLoss hears of each loss once. The error says how it has shown.
 	OnLoss func(error)
+	// OnRestored hears of each record that has been put back, or has turned out to lack nothing. The policy may be nil.
+	OnRestored func(*protocol.Key, *call.Policy, *protocol.Copy)
 }
 
 // A Layer keeps what lasts in the store.
@@ -87,7 +89,7 @@ func (l *Layer) review(ctx context.Context, c *call.Call, known []*entry) error 
 	}
 	var restored, absorbed [protocol.MaxMembers]bool
 	for i, m := range c.Members {
-		lost, err := l.compare(&m.Key, known[i], m.Copy)
+		lost, err := l.compare(&m.Key, m.Policy, known[i], m.Copy)
 		if lost {
 			// The charge has been taken, so the work goes on if the caller leaves.
 			absorbed[i], err = l.restore(context.WithoutCancel(ctx), c.Op, m, known[i])
@@ -104,7 +106,7 @@ func (l *Layer) review(ctx context.Context, c *call.Call, known []*entry) error 
 }
 
 // compare reports whether a record has lost some of what is known of it, which may be nil. If not, it is remembered as it now is.
-func (l *Layer) compare(key *protocol.Key, known *entry, answer *protocol.Copy) (lost bool, err error) {
+func (l *Layer) compare(key *protocol.Key, policy *call.Policy, known *entry, answer *protocol.Copy) (lost bool, err error) {
 	if known != nil {
 		if gap := algo.GapBetween(known.record, answer); gap != algo.NoGap {
 			if lost, err := l.isLoss(known, gap); lost || err != nil {
@@ -113,7 +115,7 @@ func (l *Layer) compare(key *protocol.Key, known *entry, answer *protocol.Copy) 
 			l.memory.forget(known)
 		}
 	}
-	l.memory.learn(key, known, answer)
+	l.memory.learn(key, policy, known, answer)
 	return false, nil
 }
 
@@ -137,7 +139,8 @@ func (l *Layer) restore(ctx context.Context, op protocol.Op, m *call.Member, kno
 	if err != nil {
 		return false, err
 	}
-	l.memory.learn(&m.Key, known, res.Copy)
+	l.memory.learn(&m.Key, m.Policy, known, res.Copy)
+	l.OnRestored(&m.Key, known.policy, res.Copy)
 
 	res.Receipt, res.Penalized, res.Forgotten = m.Receipt, m.Penalized, m.Forgotten && forgotten
 	res.Receipt.Record = algo.IDOf(res.Copy)
@@ -167,7 +170,7 @@ func (l *Layer) decideAgain(ctx context.Context, c *call.Call, absorbed []bool) 
 	for i, m := range c.Members {
 		again[i].Penalized, again[i].Forgotten = again[i].Penalized || m.Penalized, m.Forgotten
 		m.Result = again[i].Result
-		l.memory.learn(&m.Key, nil, m.Copy)
+		l.memory.learn(&m.Key, m.Policy, nil, m.Copy)
 	}
 	return nil
 }
@@ -191,7 +194,7 @@ func (l *Layer) refresh(ctx context.Context, known *entry) error {
 	if err != nil {
 		return err
 	}
-	lost, err := l.compare(&known.key, known, res.Copy)
+	lost, err := l.compare(&known.key, nil, known, res.Copy)
 	if lost {
 		return l.putBack(ctx, known)
 	}
@@ -201,7 +204,8 @@ func (l *Layer) refresh(ctx context.Context, known *entry) error {
 func (l *Layer) putBack(ctx context.Context, known *entry) error {
 	res, err := l.Ask(ctx, protocol.Request{Op: protocol.Restore, Key: known.key, Known: known.record.Data, Detail: protocol.Summary})
 	if err == nil {
-		l.memory.learn(&known.key, known, res.Copy)
+		l.memory.learn(&known.key, nil, known, res.Copy)
+		l.OnRestored(&known.key, known.policy, res.Copy)
 	}
 	return err
 }

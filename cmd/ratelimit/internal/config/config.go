@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/ratelimit/ratelimit"
@@ -83,7 +84,8 @@ var unknownAnchor = regexp.MustCompile(`unknown anchor '.*' referenced.*`)
 
 func (r *reader) read(root configfile.Node) error {
 	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,
-		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "store_password", "trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules")
+		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "store_password", "state", "ledger", "ledger_months",
+		"trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules")
 	if err != nil {
 		return err
 	}
@@ -141,8 +143,8 @@ func (r *reader) path(n configfile.Node) (string, error) {
 
 // Flags are those of the serve command. What is empty has not been given.
 type Flags struct {
-	Listen, Upstream, ForwardAuth, Store string
-	TrustedProxies, Limits               []string
+	Listen, Upstream, ForwardAuth, Store, State string
+	TrustedProxies, Limits                      []string
 }
 
 // DefaultRule is the name of the rule that the flags describe.
@@ -167,6 +169,16 @@ func CheckTrustedProxies(networks []string) error {
 	return nil
 }
 
+// Place puts those of the flags into s that say where usage is kept.
+func (f Flags) Place(s *Server) {
+	s.Listen, s.Store, s.State = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store), cmp.Or(f.State, s.State)
+}
+
+// HasCalendarQuota reports whether any rule counts by the day, the week or the month.
+func (c *Config) HasCalendarQuota() bool {
+	return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.calendar })
+}
+
 // Apply returns c, which may be nil, with the flags in place of its fields. It checks that the result can be served.
 func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	if c == nil {
@@ -178,7 +190,7 @@ func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	if f.Upstream != "" || f.ForwardAuth != "" {
 		s.Upstream, s.ForwardAuth = f.Upstream, f.ForwardAuth
 	}
-	s.Listen, s.Store = cmp.Or(f.Listen, s.Listen), cmp.Or(f.Store, s.Store)
+	f.Place(s)
 	if f.TrustedProxies != nil {
 		s.TrustedProxies = f.TrustedProxies
 	}

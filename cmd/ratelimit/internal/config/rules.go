@@ -56,8 +56,8 @@ type Rule struct {
 
 	InFlight bool // one of its policies has a limit in flight
 
-	notifies      bool
-	needsResponse error // says where in the file, if the rule cannot work under forward_auth
+	notifies, calendar bool
+	needsResponse      error // says where in the file, if the rule cannot work under forward_auth
 }
 
 // A Skip is a route, or else a network.
@@ -76,7 +76,7 @@ func (r *Rule) Counts(status int) bool {
 
 // ByAddress returns a rule that limits all requests by their address.
 func ByAddress(name string, policy ratelimit.Policy) Rule {
-	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy)}
+	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy), calendar: hasCalendarLimit(policy)}
 	r.InFlight = hasLimitInFlight(policy)
 	if r.InFlight {
 		r.needsResponse = fmt.Errorf("a limit in flight: %w", errNoResponse)
@@ -211,10 +211,10 @@ func policiesIn(n configfile.Node) iter.Seq2[configfile.Node, ratelimit.Policy] 
 	}
 }
 
-// noteLimits looks for limits in flight and thresholds, in or below n.
+// noteLimits looks for limits in flight, calendar limits and thresholds, in or below n.
 func (r *Rule) noteLimits(n configfile.Node) {
 	for item, p := range policiesIn(n) {
-		r.notifies = r.notifies || hasThreshold(p)
+		r.notifies, r.calendar = r.notifies || hasThreshold(p), r.calendar || hasCalendarLimit(p)
 		if hasLimitInFlight(p) {
 			r.InFlight = true
 			r.needsResponse = cmp.Or(r.needsResponse, item.Errorf("a limit in flight: %v", errNoResponse))
@@ -223,6 +223,10 @@ func (r *Rule) noteLimits(n configfile.Node) {
 }
 
 func hasThreshold(p ratelimit.Policy) bool { return strings.Contains(p.String(), " notify ") }
+
+var calendarLimit = regexp.MustCompile(`/(month|[dw] in )`)
+
+func hasCalendarLimit(p ratelimit.Policy) bool { return calendarLimit.MatchString(p.String()) }
 
 // Notifies reports whether any rule has a threshold.
 func (c *Config) Notifies() bool {

@@ -25,6 +25,9 @@ type Server struct {
 	ForwardAuth     string        // one of Proxies, in place of Upstream
 	Store           string
 	StorePassword   string
+	State           string // a directory, or None; empty is the default
+	Ledger          string // the URL of a database, or None; empty is the store's own
+	LedgerMonths    int    // zero is the default
 	TrustedProxies  []string
 	TLS             TLS
 	Admin           Admin
@@ -35,6 +38,9 @@ type TLS struct{ Cert, Key string }
 
 // Admin is the second listener. The zero value is none.
 type Admin struct{ Listen, User, Password, Token string }
+
+// None is the value that turns off the state file or the ledger.
+const None = "none"
 
 // DefaultListen is loopback, so that nothing is exposed before somebody asks for it.
 const DefaultListen = "127.0.0.1:8080"
@@ -60,6 +66,7 @@ func (s *Server) Differences(other *Server) (names []string) {
 	for name, same := range map[string]bool{
 		"listen": s.Listen == other.Listen, "upstream": s.Upstream == other.Upstream, "upstream_timeout": s.UpstreamTimeout == other.UpstreamTimeout,
 		"forward_auth": s.ForwardAuth == other.ForwardAuth, "store": s.Store == other.Store, "store_password": s.StorePassword == other.StorePassword, "tls": s.TLS == other.TLS, "admin": s.Admin == other.Admin,
+		"state": s.State == other.State, "ledger": s.Ledger == other.Ledger, "ledger_months": s.LedgerMonths == other.LedgerMonths,
 		"trusted_proxies": slices.Equal(s.TrustedProxies, other.TrustedProxies),
 	} {
 		if !same {
@@ -79,6 +86,9 @@ func (r *reader) readServer(f *record) Server {
 		UpstreamTimeout: value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout),
 		ForwardAuth:     strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), "")),
 		StorePassword:   value(f, "store_password", text("a password", nil), ""),
+		State:           value(f, "state", r.readState, ""),
+		Ledger:          value(f, "ledger", text(wantLedger, checkLedger), ""),
+		LedgerMonths:    value(f, "ledger_months", readMonths, 0),
 		TrustedProxies:  readTrustedProxies(f),
 		TLS:             value(f, "tls", r.readTLS, TLS{}),
 		Admin:           value(f, "admin", readAdmin, Admin{}),
@@ -91,6 +101,36 @@ func (r *reader) readServer(f *record) Server {
 		f.fail(f.fields["admin"].Errorf(`its "listen" is the same as that for requests; give it an address of its own`))
 	}
 	return s
+}
+
+func (r *reader) readState(n configfile.Node) (string, error) {
+	if text, err := readText(n, `a directory, or "none"`); err != nil || text == None {
+		return text, err
+	}
+	return r.path(n)
+}
+
+const wantLedger = `a URL that starts with postgres://, mysql:// or mariadb://, or "none"`
+
+func checkLedger(address string) error {
+	if address == None {
+		return nil
+	}
+	if !stores.IsSQL(address) {
+		return errors.New("want " + wantLedger)
+	}
+	_, err := stores.Parse(address, "")
+	return err
+}
+
+func readMonths(n configfile.Node) (int, error) {
+	const want = "a number of months, from 1 to 1200"
+	text, err := readText(n, want)
+	months, notNumber := strconv.Atoi(text)
+	if err == nil && (notNumber != nil || months < 1 || months > 1200) {
+		return 0, n.IsNot(want)
+	}
+	return months, err
 }
 
 func readTrustedProxies(f *record) []string {

@@ -16,6 +16,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/control"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/gateway"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/state"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/stores"
 	"github.com/ratelimit/ratelimit/internal/configfile"
 )
@@ -38,6 +39,9 @@ type server struct {
 	files    config.Files
 	settings config.Server // as at the start
 
+	file     *state.File // may be nil
+	stateErr error       // why there is none, if the default one cannot be written
+
 	limiter  *ratelimit.Limiter
 	admitted http.Handler
 	log      eventLog
@@ -59,13 +63,21 @@ func Run(ctx context.Context, source Source) error {
 		return err
 	}
 	s.settings = c.Server
-	open, _ := stores.Parse(s.settings.Store, s.settings.StorePassword) // It has been checked.
-	store, err := open(ctx)
+	store, err := openStore(ctx, s.settings.Store, s.settings.StorePassword)
 	if err != nil {
 		return err
 	}
+	if store.Ledger, err = s.openLedger(ctx, c, store); err != nil {
+		return err
+	}
+	if s.file != nil {
+		defer func() { _ = s.file.Close() }() // That only gives up a lock.
+	}
 	handler := s.build(store)
 	if err := s.apply(c); err != nil {
+		return err
+	}
+	if err := s.restore(ctx); err != nil {
 		return err
 	}
 
@@ -100,7 +112,7 @@ func Run(ctx context.Context, source Source) error {
 
 // build makes the limiter, and returns the handler of the public listener.
 func (s *server) build(store stores.Store) http.Handler {
-	c := ratelimit.Config{Store: store.Store, TrustedProxies: s.settings.TrustedProxies}
+	c := ratelimit.Config{Store: store.Store, Ledger: store.Ledger, LedgerMonths: s.settings.LedgerMonths, TrustedProxies: s.settings.TrustedProxies}
 	if strings.EqualFold(s.settings.ForwardAuth, "nginx") {
 		c.OnRefused = gateway.RefuseForNginx
 	}
@@ -125,6 +137,9 @@ func (s *server) load() (c *config.Config, err error) {
 
 // apply puts c's rules in force. A request that has begun goes on with the handler that it has.
 func (s *server) apply(c *config.Config) error {
+	if err := s.checkLedger(c); err != nil {
+		return err
+	}
 	var old *rules.Set
 	if v := s.current.Load(); v != nil {
 		old = v.rules
@@ -183,7 +198,7 @@ func (s *server) stop(public *listener) {
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
 	if err := s.limiter.Flush(ctx); err != nil {
-		slog.Warn("usage is lost, as the store is down", "error", err)
+		slog.Warn("usage is lost, as it cannot be written", "error", err)
 	}
 	slog.Info("stopped")
 }
