@@ -10,8 +10,8 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/ratelimit/ratelimit v0.0.0-20261231064247-d82eeb7a013d
-	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0-20261231064247-d82eeb7a013d
+	github.com/ratelimit/ratelimit v0.0.0-20261231074209-57f51ab98685
+	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0-20261231074209-57f51ab98685
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.23.0
@@ -33,7 +33,7 @@ require (
 	github.com/prometheus/client_model v0.6.3 // indirect
 	github.com/prometheus/common v0.72.0 // indirect
 	github.com/prometheus/procfs v0.22.0 // indirect
-	github.com/spf13/pflag v1.0.9 // indirect
+	github.com/spf13/pflag v1.0.10 // indirect
 	go.etcd.io/bbolt v1.5.0
 	go.uber.org/atomic v1.12.0 // indirect
 	go.yaml.in/yaml/v3 v3.0.6 // indirect

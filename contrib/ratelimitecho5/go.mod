@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/ratelimit/ratelimit v0.0.0-20261231064247-d82eeb7a013d
+	github.com/ratelimit/ratelimit v0.0.0-20261231074209-57f51ab98685
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -8,7 +8,7 @@ require (
 	github.com/labstack/echo/v4 v4.16.6
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/ratelimit/ratelimit v0.0.0-20261231064247-d82eeb7a013d
+	github.com/ratelimit/ratelimit v0.0.0-20261231074209-57f51ab98685
 	github.com/ratelimit/ratelimit/contrib/ratelimitecho v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitgin v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitgrpc v0.0.0
