@@ -1,11 +1,13 @@
 package simulation
 
 import (
+	"context"
 	"math"
 	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	bills "github.com/ratelimit/ratelimit/ledger"
 )
 
 // checkEvents sees that the events add up to what was admitted.
@@ -21,6 +23,52 @@ func (l *ledger) checkEvents(rec record) {
 	}
 	if reported < admitted-b.inDoubt || reported > admitted+b.stranded+b.inDoubt {
 		l.failf(rec, l.idleFrom, "the events add up to %d units, and %d were admitted", reported, admitted)
+	}
+}
+
+// A billingKind says where the limiters keep their own ledger.
+type billingKind int
+
+const (
+	inTheStore billingKind = iota + 1
+	besideIt
+)
+
+// checkBills sees that the limiters' ledger ends with the store's figure, and that its periods add up to what was admitted.
+func (l *ledger) checkBills(rec record) {
+	b := l.books[rec]
+	stored, start, ok := l.lastPeriod(rec)
+	if !ok || l.billed == nil {
+		return
+	}
+	var last, total int
+	for row, err := range bills.Of(context.Background(), l.billed, ratelimit.AccountKey(rec.caller).String(), l.start, l.idleFrom) {
+		if err != nil {
+			l.failf(rec, l.idleFrom, "reading the ledger: %v", err)
+		}
+		if row.Rule == rec.rule.name {
+			total += int(row.Used)
+			if row.Start.Equal(start) {
+				last = int(row.Used)
+			}
+		}
+	}
+	// Nobody has seen what a reset without an answer has done.
+	if slices.ContainsFunc(b.changes, func(c change) bool { return c.kind == reset && c.failed }) {
+		return
+	}
+	if last < stored-b.inDoubt || last > stored+b.inDoubt {
+		l.failf(rec, l.idleFrom, "the ledger has %d units, and the store %d", last, stored)
+	}
+	admitted := 0
+	for _, c := range b.charges {
+		if c.counted() {
+			admitted += c.units - c.refund
+		}
+	}
+	whole := len(l.losses) == 0 && !l.mayHaveChanged(rec, span{l.start, l.idleFrom}, reset)
+	if whole && (total < admitted-b.inDoubt || total > admitted+b.inDoubt+b.stranded) {
+		l.failf(rec, l.idleFrom, "the ledger's periods add up to %d units, and %d were admitted", total, admitted)
 	}
 }
 

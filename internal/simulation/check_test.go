@@ -15,6 +15,7 @@ func (l *ledger) check() {
 	for rec := range l.books {
 		l.checkEvents(rec)
 		l.checkRestored(rec)
+		l.checkBills(rec)
 	}
 	for _, req := range l.requests {
 		l.checkWait(req)
@@ -247,7 +248,8 @@ func (l *ledger) checkAudit(rec record, a audit) {
 		var least, most int
 		switch {
 		case lim.algorithm == inFlight:
-			least, most = l.leastHeld(rec, now, l.undisturbed), l.mostHeld(rec, now)+permits
+			before := func(c *charge) bool { return c.at.to.Before(a.at) && l.undisturbed(c) }
+			least, most = l.leastHeld(rec, now, before), l.mostHeld(rec, now)+permits
 		case lim.algorithm == bucket && rec.rule.penalties != nil: // A demotion slows the refill.
 			continue
 		default:

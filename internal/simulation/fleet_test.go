@@ -52,8 +52,9 @@ func newFleet(p *plan) *fleet {
 		shared = &f.volatile
 	}
 	f.auditor = newInstance(p, ratelimit.Config{Store: direct{shared}})
+	f.billed = [...]store.Ledger{inTheStore: memstore.NewLedger(), besideIt: faulttest.NewArchive()}[p.billing]
 	for i := range p.instances {
-		f.instances = append(f.instances, newInstance(p, ratelimit.Config{Store: link{shared, i, f.ledger}, Observer: f.noteEvent}))
+		f.instances = append(f.instances, newInstance(p, ratelimit.Config{Store: link{shared, i, f.ledger}, Ledger: f.billed, Observer: f.noteEvent}))
 	}
 	return f
 }

@@ -43,6 +43,7 @@ type ledger struct {
 	removals map[*rule][]span
 	logins   []*login
 	shares   []share
+	billed   store.Ledger // the limiter's own ledger, or nil
 	staff    []staffWork
 	lastPlan planState
 	reported int                 // losses

@@ -31,6 +31,7 @@ type plan struct {
 	rules     []*rule
 	faults    []fault
 	losses    []loss
+	billing   billingKind
 	serving   []span // when each instance gets traffic
 	lookUps   span   // in which every look-up of a tier fails
 }
@@ -206,7 +207,7 @@ func drawPlan(d dice, now time.Time) *plan {
 		from := p.start.Add(d.upTo(runLength))
 		p.lookUps = span{from, from.Add(d.upTo(10 * time.Second))}
 	}
-	p.serving, p.losses = drawServing(d, p), drawLosses(d, p)
+	p.serving, p.losses, p.billing = drawServing(d, p), drawLosses(d, p), billingKind(d.IntN(3))
 	return p
 }
 

@@ -54,7 +54,7 @@ func (l *ledger) report() string {
 
 func (p *plan) String() string {
 	var b strings.Builder
-	fmt.Fprintf(&b, "%d instances, atomic groups %t, latency %v\n", p.instances, p.atomic, p.latency)
+	fmt.Fprintf(&b, "%d instances, atomic groups %t, latency %v, billing %d\n", p.instances, p.atomic, p.latency, p.billing)
 	for _, r := range p.rules {
 		fmt.Fprintln(&b, r)
 	}

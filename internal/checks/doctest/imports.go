@@ -64,6 +64,7 @@ import (
 	_ "github.com/ratelimit/ratelimit/contrib/ratelimitgrpc"
 	_ "github.com/ratelimit/ratelimit/contrib/ratelimitotel"
 	_ "github.com/ratelimit/ratelimit/contrib/ratelimitprom"
+	_ "github.com/ratelimit/ratelimit/ledger"
 	_ "github.com/ratelimit/ratelimit/limitsfile"
 	_ "github.com/ratelimit/ratelimit/memcachestore"
 	_ "github.com/ratelimit/ratelimit/memstore"

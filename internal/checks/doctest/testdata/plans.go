@@ -8,6 +8,7 @@ var (
 	plan           *ratelimit.Rule
 	limits         *ratelimit.Group
 	db             *sql.DB
+	rdb            *redis.Client
 	mux            *http.ServeMux
 	export, search http.Handler
 )
