@@ -1,4 +1,4 @@
-// Package board lets instances tell each other about themselves, through any store.
+// Package board lets instances tell each other about themselves and about the changes that they make, through any store.
 //
 // Each has a note in a record of its own, and a lease on a record that lists them all. A store of several
 // nodes has both on two of them, so that the board can be read while one is down.
@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/ratelimit/ratelimit/internal/algo"
@@ -25,12 +26,15 @@ const (
 	MaxNote      = protocol.MaxNote
 	MaxInstances = 500
 
+	rule    = "admin"
 	copies  = 2
 	workers = 16
 )
 
 // ErrFull is the error of a Post to a board that has [MaxInstances] others.
 var ErrFull = errors.New("too many instances share the store")
+
+var errNoNodes = errors.New("the store has not said which nodes it has")
 
 // A Board is one instance's view of all notes.
 type Board struct {
@@ -41,37 +45,47 @@ type Board struct {
 	nodes  func() []protocol.Key
 	nodeOf func(protocol.Key) string
 	id     uint64
+
+	connected atomic.Bool // the store has answered
 }
 
 // New returns a board. It does no I/O.
 func New(shared bool, ask call.AskFunc, nodes func() []protocol.Key, nodeOf func(protocol.Key) string) *Board {
-	return &Board{shared, ask, nodes, nodeOf, 1 + rand.Uint64N(protocol.MaxLease)}
+	return &Board{Shared: shared, ask: ask, nodes: nodes, nodeOf: nodeOf, id: 1 + rand.Uint64N(protocol.MaxLease)}
 }
 
-// places returns the nodes that have the board.
-func (b *Board) places() (nodes []string) {
-	keys := b.nodes()
-	for _, key := range keys[:min(len(keys), copies)] {
-		nodes = append(nodes, b.nodeOf(key))
+// onEachNode calls do for each node that has the board, all at once. It fails only if every call does.
+func (b *Board) onEachNode(ctx context.Context, do func(i int, node string) error) error {
+	if !b.connected.Load() { // A Redis Cluster's client learns of its nodes at its first call.
+		_, _ = b.ask(ctx, protocol.Request{Op: protocol.Peek, Key: protocol.Key{Rule: rule, Role: protocol.Board}, Cost: 1})
 	}
-	return nodes
+	keys := b.nodes()
+	errs := make([]error, min(len(keys), copies))
+	parallel.Times(len(errs), copies, func(i int) { errs[i] = do(i, b.nodeOf(keys[i])) })
+	if len(errs) == 0 {
+		return errNoNodes
+	}
+	if slices.Contains(errs, nil) {
+		b.connected.Store(true)
+		return nil
+	}
+	return errors.Join(errs...)
+}
+
+// keyOf returns the key that a record of the board has on a node.
+func (b *Board) keyOf(kind, name, node string) protocol.Key {
+	key, _ := protocol.KeyOnNode(protocol.Key{Rule: rule, Role: protocol.Board, Kind: kind, ID: name + "/"}, node, b.nodeOf)
+	return key
 }
 
 // keyOn returns the key of an instance's note on a node, or for the id zero that of the list.
 func (b *Board) keyOn(node string, id uint64) protocol.Key {
-	key, _ := protocol.KeyOnNode(protocol.Key{Rule: "admin", Role: protocol.Board, ID: strconv.FormatUint(id, 10) + "/"}, node, b.nodeOf)
-	return key
+	return b.keyOf("", strconv.FormatUint(id, 10), node)
 }
 
 // Post replaces this instance's note, of up to [MaxNote] bytes, for the given time. It fails only if no node has taken it.
 func (b *Board) Post(ctx context.Context, note []byte, life time.Duration) error {
-	nodes := b.places()
-	errs := make([]error, len(nodes))
-	parallel.Times(len(nodes), copies, func(i int) { errs[i] = b.post(ctx, nodes[i], note, life) })
-	if slices.Contains(errs, nil) {
-		return nil
-	}
-	return errors.Join(errs...)
+	return b.onEachNode(ctx, func(_ int, node string) error { return b.post(ctx, node, note, life) })
 }
 
 func (b *Board) post(ctx context.Context, node string, note []byte, life time.Duration) error {
@@ -86,6 +100,12 @@ func (b *Board) post(ctx context.Context, node string, note []byte, life time.Du
 	return err
 }
 
+// Probe writes to a node, even in an outage, and so returns what the node itself says is wrong.
+func (b *Board) Probe(ctx context.Context, node string) error {
+	_, err := b.ask(ctx, protocol.Request{Op: protocol.Probe, Key: b.keyOf("probe", "", node)})
+	return err
+}
+
 // A Note is what another instance has posted.
 type Note struct {
 	Data []byte
@@ -94,11 +114,13 @@ type Note struct {
 
 // Others returns the latest note of each other instance. It fails only if no node has given all that it has.
 func (b *Board) Others(ctx context.Context) ([]Note, error) {
-	nodes := b.places()
-	found, errs := make([]map[uint64]Note, len(nodes)), make([]error, len(nodes))
-	parallel.Times(len(nodes), copies, func(i int) { found[i], errs[i] = b.read(ctx, nodes[i]) })
-	if !slices.Contains(errs, nil) {
-		return nil, errors.Join(errs...)
+	var found [copies]map[uint64]Note
+	err := b.onEachNode(ctx, func(i int, node string) (err error) {
+		found[i], err = b.read(ctx, node)
+		return err
+	})
+	if err != nil {
+		return nil, err
 	}
 	latest := map[uint64]Note{}
 	for _, notes := range found {
