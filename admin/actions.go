@@ -13,7 +13,7 @@ func (h *handler) unban(ctx context.Context, r request) (any, error) {
 		return nil, err
 	}
 	for i, q := range c.rules.peek(ctx, c.records) {
-		if h.isUsedUp(&q) {
+		if c.fleet.isUsedUp(&q) {
 			report.Results[i].UsedUp = true
 			report.Results[i].warn("The quota is still used up, so the next request will be refused, and may earn a new penalty. To let them in now, reset the usage.")
 		}
@@ -22,8 +22,20 @@ func (h *handler) unban(ctx context.Context, r request) (any, error) {
 }
 
 func (h *handler) reset(ctx context.Context, r request) (any, error) {
-	_, report, err := h.applyToTarget(ctx, r, "reset", (*ratelimit.Rule).Reset)
-	return report, err
+	c, err := h.readTarget(ctx, r)
+	if err != nil {
+		return nil, err
+	}
+	return h.apply(ctx, c, edit{
+		action: "reset",
+		do:     func(r record) error { return c.rules.of(r).Reset(ctx, r.key) },
+		redo: func(r record) error { // Any usage may be from after the earlier try, and then has to stay.
+			if q := c.rules.peek(ctx, []record{r})[0]; !q.surelyClear() || q.hasUsage() {
+				return errNotRepeated
+			}
+			return nil
+		},
+	})
 }
 
 func (h *handler) resume(ctx context.Context, r request) (any, error) {
@@ -51,16 +63,17 @@ func (h *handler) ban(ctx context.Context, r request) (any, error) {
 		return nil, badRequest("The ban would never apply. %s", warning)
 	}
 	start := time.Now()
-	report, err := h.apply(ctx, c, "ban", func(r record) error { return c.rules.of(r).Ban(ctx, r.key, duration) }, body.logAttr())
+	ban := func(r record) error { return c.rules.of(r).Ban(ctx, r.key, duration) }
+	report, err := h.apply(ctx, c, edit{action: "ban", do: ban}, body.logAttr())
 	if err != nil {
 		h.indexUnconfirmed(c, report, start.Add(duration))
 		return nil, err
 	}
 	for i, q := range c.rules.peek(ctx, c.records) {
 		outlasts := q.BannedUntil != 0 && duration != ratelimit.Forever && time.Unix(q.BannedUntil, 0).Sub(start) > duration+time.Minute
-		if warning := h.noEffectWarning("ban", c, &q); warning != "" {
+		if warning := c.fleet.noEffectWarning("ban", c, &q); warning != "" {
 			report.Results[i].warn(warning)
-		} else if outlasts && !h.isBeside(c, q.record) {
+		} else if outlasts && !c.fleet.isBeside(c, q.record) {
 			report.Results[i].warn("A longer ban was there already, and stays. To shorten it, lift it first.")
 		}
 	}

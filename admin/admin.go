@@ -40,7 +40,8 @@ func (c Config) logger() *slog.Logger { return cmp.Or(c.Logger, slog.Default()) 
 
 // New returns the handler for limiter, and from then on observes it. Call it once
 // on every instance, also on one that does not mount the handler: each instance
-// tells the index of the penalties that it imposes.
+// tells the index of the penalties that it imposes, and the other instances of its
+// traffic. For that it keeps a summary in the store, with some callers' keys in clear.
 //
 // Every request goes to authorize first, which returns the user's name for the log
 // and whether they may go on. Only POST requests change a caller's standing. To
@@ -64,6 +65,12 @@ func New(limiter *ratelimit.Limiter, authorize func(http.ResponseWriter, *http.R
 	limiter.Observe(h.traffic.observe)
 	limiter.Observe(h.refusals.observe)
 	limiter.Observe(noteLookupError)
+	limiter.Observe(noteGrant)
+	if limiter.Board().Shared {
+		p := &publisher{board: limiter.Board(), summarize: h.summarize}
+		limiter.Observe(p.observe)
+		p.notify() // That it is running is news too.
+	}
 	if c.Index != nil {
 		h.indexer = newIndexer(c, limiter)
 		limiter.Observe(h.indexer.observe)
@@ -87,27 +94,47 @@ type request struct {
 	user string
 }
 
-// A route answers with a value to send as JSON, or with an error.
+// A route writes its answer, or returns an error.
 type route struct {
 	method string
-	serve  func(*handler, context.Context, request) (any, error)
+	serve  func(*handler, http.ResponseWriter, request) error
 }
 
 // routes go by the last segment of the path, so that the prefix does not matter.
 var routes = map[string]route{
-	"overview": {http.MethodGet, (*handler).overview},
-	"top":      {http.MethodGet, (*handler).top},
-	"caller":   {http.MethodGet, (*handler).caller},
-	"bans":     {http.MethodGet, (*handler).bans},
-	"rights":   {http.MethodGet, (*handler).rights},
-	"ban":      {http.MethodPost, (*handler).ban},
-	"unban":    {http.MethodPost, (*handler).unban},
-	"reset":    {http.MethodPost, (*handler).reset},
-	"grant":    {http.MethodPost, (*handler).grant},
-	"revoke":   {http.MethodPost, (*handler).revoke},
-	"boost":    {http.MethodPost, (*handler).boost},
-	"unboost":  {http.MethodPost, (*handler).unboost},
-	"resume":   {http.MethodPost, (*handler).resume},
+	"overview": jsonRoute(http.MethodGet, (*handler).overview),
+	"top":      jsonRoute(http.MethodGet, (*handler).top),
+	"caller":   jsonRoute(http.MethodGet, (*handler).caller),
+	"periods":  jsonRoute(http.MethodGet, (*handler).periods),
+	"bans":     jsonRoute(http.MethodGet, (*handler).bans),
+	"rights":   jsonRoute(http.MethodGet, (*handler).rights),
+	"ban":      jsonRoute(http.MethodPost, (*handler).ban),
+	"unban":    jsonRoute(http.MethodPost, (*handler).unban),
+	"reset":    jsonRoute(http.MethodPost, (*handler).reset),
+	"grant":    jsonRoute(http.MethodPost, (*handler).grant),
+	"revoke":   jsonRoute(http.MethodPost, (*handler).revoke),
+	"boost":    jsonRoute(http.MethodPost, (*handler).boost),
+	"unboost":  jsonRoute(http.MethodPost, (*handler).unboost),
+	"resume":   jsonRoute(http.MethodPost, (*handler).resume),
+	"usage":    {http.MethodGet, (*handler).usage},
+}
+
+// jsonRoute sends the value that answer returns within [callTimeout].
+func jsonRoute(method string, answer func(*handler, context.Context, request) (any, error)) route {
+	return route{method, func(h *handler, w http.ResponseWriter, r request) error {
+		// A change is not left half made because its client has gone.
+		ctx := r.Context()
+		if method == http.MethodPost {
+			ctx = context.WithoutCancel(ctx)
+		}
+		ctx, cancel := context.WithTimeout(ctx, callTimeout)
+		defer cancel()
+		value, err := answer(h, ctx, r)
+		if err == nil {
+			writeJSON(w, http.StatusOK, value)
+		}
+		return err
+	}}
 }
 
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
@@ -152,17 +179,5 @@ func (h *handler) serve(w http.ResponseWriter, r request) error {
 		writePage(w)
 		return nil
 	}
-
-	// A change is not left half made because its client has gone.
-	ctx := r.Context()
-	if method == http.MethodPost {
-		ctx = context.WithoutCancel(ctx)
-	}
-	ctx, cancel := context.WithTimeout(ctx, callTimeout)
-	defer cancel()
-	answer, err := route.serve(h, ctx, r)
-	if err == nil {
-		writeJSON(w, http.StatusOK, answer)
-	}
-	return err
+	return route.serve(h, w, r)
 }

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"strconv"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/ratelimit/ratelimit/store"
@@ -26,6 +27,8 @@ type banPage struct {
 	Bans  []ban  `json:"bans"`
 	Next  string `json:"next,omitempty"`  // the next page's "after"
 	Total *int   `json:"total,omitempty"` // names in the index, some of which may be stale
+
+	Callers *callerCount `json:"callers,omitempty"` // beside the total, for a listing by caller
 }
 
 type ban struct {
@@ -70,16 +73,45 @@ func (h *handler) bans(ctx context.Context, r request) (any, error) {
 			page.Total, err = nil, nil // The page is of use without it.
 		}
 	}
+	if err == nil && page.Total != nil && s.byCaller {
+		page.Callers = countCallers(ctx, s.index, s.rules)
+	}
 	if err != nil {
 		return nil, &failure{status: http.StatusServiceUnavailable, Message: "The list of bans cannot be read, because its store did not answer.", Detail: err.Error()}
 	}
 	return page, nil
 }
 
+// maxCounted is how many names a count of callers reads, which the page asks for every few seconds.
+const maxCounted = 20 * store.MaxIndexBatch
+
+type callerCount struct {
+	Count int  `json:"count"`
+	More  bool `json:"more,omitempty"` // the count has stopped before the end of the index
+}
+
+func countCallers(ctx context.Context, index store.Index, rules ruleSet) *callerCount {
+	c, after, lastKey, now := &callerCount{More: true}, "", "", time.Now()
+	for read := 0; c.More && read < maxCounted; read += store.MaxIndexBatch {
+		entries, err := index.List(ctx, after, store.MaxIndexBatch)
+		if err != nil {
+			break
+		}
+		for _, entry := range entries {
+			if key, rule, _ := splitName(entry.Name); key != lastKey && rules[rule] != nil && entry.End.After(now) {
+				c.Count, lastKey = c.Count+1, key
+			}
+			after = entry.Name
+		}
+		c.More = len(entries) == store.MaxIndexBatch
+	}
+	return c
+}
+
 // readPage checks each name against its record, and has those without a penalty removed.
 func (h *handler) readPage(ctx context.Context, s *scan, size int) (banPage, error) {
 	page := banPage{Bans: []ban{}}
-	start := s.after
+	start, survey := s.after, sync.OnceValue(func() *fleet { return h.survey(ctx) })
 	rows, lastRow := 0, ""
 	for (rows < size || s.mayContinue(lastRow)) && s.canGoOn() {
 		records, ends, err := s.next(ctx, size-rows, lastRow)
@@ -97,7 +129,7 @@ func (h *handler) readPage(ctx context.Context, s *scan, size int) (banPage, err
 			if q.penaltyEnd() == 0 && !ends[i].After(time.Now()) {
 				continue
 			}
-			q.UsedUp = q.BannedUntil != 0 && h.isUsedUp(&q)
+			q.UsedUp = q.BannedUntil != 0 && survey().isUsedUp(&q)
 			page.Bans = append(page.Bans, ban{q, cmp.Or(q.penaltyEnd(), unix(ends[i]))})
 			if name, _ := q.record.name(); s.rowOf(name) != lastRow {
 				rows, lastRow = rows+1, s.rowOf(name)

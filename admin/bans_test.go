@@ -144,3 +144,23 @@ func TestPagesByCallerKeepEachCallerWhole(t *testing.T) {
 		assert.True(t, first.Bans[0].BannedByHand)
 	})
 }
+
+func TestBansAreCountedByCaller(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		in := newIndexed(t)
+		for i := range 8 {
+			in.limiter.Rule(fmt.Sprint("rule-", i), ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerMinute(1)))
+		}
+		for i := range 46 {
+			in.post("ban", `{"key":"`+numbered(i).String()+`","duration":"1h"}`)
+		}
+		page := in.bans("by=caller&limit=20")
+		assert.Equal(t, 460, *page.Total)
+		assert.Equal(t, &callerCount{Count: 46}, page.Callers)
+
+		for i := range maxCounted {
+			in.ban(numbered(100+i), time.Hour)
+		}
+		assert.Equal(t, &callerCount{Count: maxCounted - 460 + 46, More: true}, in.bans("by=caller").Callers)
+	})
+}

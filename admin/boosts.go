@@ -32,12 +32,12 @@ func (h *handler) boost(ctx context.Context, r request) (any, error) {
 		return nil, err
 	}
 	boost := func(r record) error { return c.rules.of(r).Boost(ctx, r.key, body.Factor, duration) }
-	report, err := h.apply(ctx, c, "boost", boost, "factor", body.Factor, body.logAttr())
+	report, err := h.apply(ctx, c, edit{action: "boost", do: boost}, "factor", body.Factor, body.logAttr())
 	if err != nil {
 		return nil, err
 	}
 	for i, q := range c.rules.peek(ctx, c.records) {
-		if warning := h.noEffectWarning("boost", c, &q); warning != "" {
+		if warning := c.fleet.noEffectWarning("boost", c, &q); warning != "" {
 			report.Results[i].warn(warning)
 		} else if q.Reason != "" && q.confirmed() {
 			report.Results[i].warn("The caller is still refused there.")

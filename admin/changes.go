@@ -26,6 +26,8 @@ type target struct {
 	Key   string  `json:"key"`
 	Rule  string  `json:"rule"`  // "" for every rule
 	Route *string `json:"route"` // absent for every route that is known, and "" for the rule's own quota
+
+	ID string `json:"id"` // the same in each try at one change; "" if every request is a change of its own
 }
 
 // A change is something to do to some records of one caller.
@@ -33,6 +35,7 @@ type change struct {
 	target
 	user    string
 	rules   ruleSet
+	fleet   *fleet
 	records []record // at least one
 	listed  bool     // the body named each of them, in "quotas"
 }
@@ -74,7 +77,10 @@ func (h *handler) newChange(ctx context.Context, r request, t target) (change, e
 	if err := c.rules.check(t.Rule); err != nil {
 		return c, err
 	}
+	c.fleet = h.survey(ctx)
 	switch {
+	case len(t.ID) > maxID:
+		return c, badRequest(`"id" must be at most %d bytes.`, maxID)
 	case len(c.rules) == 0:
 		return c, badRequest("The limiter has no rules.")
 	case t.Route != nil && t.Rule == "":
@@ -82,28 +88,31 @@ func (h *handler) newChange(ctx context.Context, r request, t target) (change, e
 	case t.Route != nil:
 		c.records = []record{{key, t.Rule, *t.Route}}
 	default:
-		c.records = slices.DeleteFunc(h.recordsOf(ctx, c.rules, key), func(r record) bool { return t.Rule != "" && r.rule != t.Rule })
+		c.records = slices.DeleteFunc(h.recordsOf(ctx, c.fleet, c.rules, key), func(r record) bool { return t.Rule != "" && r.rule != t.Rule })
 	}
 	return c, nil
 }
 
-// applyToTarget makes a change whose body says nothing but which records it is for.
+// readTarget reads a change whose body says nothing but which records it is for.
 // In place of a rule and a route, the body may list the caller's quotas one by one.
-func (h *handler) applyToTarget(ctx context.Context, r request, action string, do func(*ratelimit.Rule, context.Context, ratelimit.Key) error) (c change, report changeReport, err error) {
+func (h *handler) readTarget(ctx context.Context, r request) (change, error) {
 	var body struct {
 		target
 		Quotas []quotaName `json:"quotas"`
 	}
-	if err = readBody(r, &body); err != nil {
-		return c, report, err
+	if err := readBody(r, &body); err != nil {
+		return change{}, err
 	}
 	if body.Quotas == nil {
-		c, err = h.newChange(ctx, r, body.target)
-	} else {
-		c, err = h.newListedChange(ctx, r, body.target, body.Quotas)
+		return h.newChange(ctx, r, body.target)
 	}
-	if err == nil {
-		report, err = h.apply(ctx, c, action, func(r record) error { return do(c.rules.of(r), ctx, r.key) })
+	return h.newListedChange(ctx, r, body.target, body.Quotas)
+}
+
+// applyToTarget makes such a change, which has to be harmless to repeat.
+func (h *handler) applyToTarget(ctx context.Context, r request, action string, do func(*ratelimit.Rule, context.Context, ratelimit.Key) error) (c change, report changeReport, err error) {
+	if c, err = h.readTarget(ctx, r); err == nil {
+		report, err = h.apply(ctx, c, edit{action: action, do: func(r record) error { return do(c.rules.of(r), ctx, r.key) }})
 	}
 	return c, report, err
 }
@@ -118,7 +127,7 @@ func (h *handler) newListedChange(ctx context.Context, r request, t target, name
 	if t.Rule != "" || t.Route != nil || len(names) == 0 || len(names) > maxListed || unnamed {
 		return change{}, badRequest(`"quotas" takes the place of "rule" and "route", and has 1 to %d objects, each with a "rule".`, maxListed)
 	}
-	c, err := h.newChange(ctx, r, target{t.Key, names[0].Rule, &names[0].Route})
+	c, err := h.newChange(ctx, r, target{t.Key, names[0].Rule, &names[0].Route, t.ID})
 	if err != nil {
 		return c, err
 	}
@@ -132,24 +141,33 @@ func (h *handler) newListedChange(ctx context.Context, r request, t target, name
 	return c, nil
 }
 
-// apply calls do for each of the change's records, and logs that with the details.
+// apply makes the edit to each of the change's records, and logs that with the details.
 // If any call fails, the others stand, and the error is a [failure] with each result.
-func (h *handler) apply(ctx context.Context, c change, action string, do func(record) error, details ...any) (changeReport, error) {
+func (h *handler) apply(ctx context.Context, c change, e edit, details ...any) (changeReport, error) {
 	report := changeReport{Key: keyText(c.records[0].key), Outcome: done}
 	var failed []error
-	for i, err := range inParallel(len(c.records), func(i int) error { return do(c.records[i]) }) {
-		res := result{Rule: c.records[i].rule, Route: c.records[i].route, Warning: h.routeWarning(c, c.records[i])}
+	repeated := make([]bool, len(c.records))
+	errs := inParallel(len(c.records), func(i int) (err error) {
+		repeated[i], err = h.once(ctx, c.ID, e, c.records[i])
+		return err
+	})
+	for i, err := range errs {
+		res := result{Rule: c.records[i].rule, Route: c.records[i].route, Repeat: repeated[i], Warning: c.fleet.routeWarning(c, c.records[i])}
 		if res.setOutcome(err); err != nil {
 			failed = append(failed, err)
 		}
 		report.Results = append(report.Results, res)
 	}
 
-	logger := h.logger().With("action", action, "user", c.user, "key", fmt.Sprintf("%.512s", report.Key)).With(c.scopeAttrs()...).With(details...)
+	logger := h.logger().With("action", e.action, "user", c.user, "key", fmt.Sprintf("%.512s", report.Key)).With(c.scopeAttrs()...).With(details...)
 	if len(failed) > 0 {
 		f := changeFailure(report.Results, failed[0])
 		logger.WarnContext(ctx, "ratelimit: admin: change failed", "outcome", string(f.Outcome), "failed", len(failed), "of", len(c.records), "error", failed[0])
 		return report, f
+	}
+	if !slices.Contains(repeated, false) {
+		logger.InfoContext(ctx, "ratelimit: admin: change was made already")
+		return report, nil
 	}
 	logger.InfoContext(ctx, "ratelimit: admin: change made")
 	if h.indexer != nil {
@@ -172,6 +190,9 @@ func (c change) scopeAttrs() []any {
 	attrs := []any{"rule", cmp.Or(strings.Join(rules, ","), c.Rule, "*")}
 	if strings.Join(routes, "") != "" {
 		attrs = append(attrs, "route", fmt.Sprintf("%.512s", strings.Join(routes, ",")))
+	}
+	if c.ID != "" {
+		attrs = append(attrs, "id", c.ID)
 	}
 	return attrs
 }

@@ -6,8 +6,10 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/fault"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -81,32 +83,62 @@ func (h *handler) readGrant(ctx context.Context, r request) (g grantChange, err 
 
 // addToGrant makes a grant that adds its units each time it is sent.
 func (h *handler) addToGrant(ctx context.Context, g *grantChange) (changeReport, error) {
-	report, err := h.apply(ctx, g.change, "grant", func(r record) error {
-		return g.explain(g.rules.of(r).Grant(ctx, r.key, g.units))
+	report, err := h.apply(ctx, g.change, edit{
+		action: "grant",
+		do:     func(r record) error { return g.explain(g.rules.of(r).Grant(ctx, r.key, g.units)) },
+		redo:   func(record) error { return errNotRepeated },
 	}, "units", g.units)
 
-	if f, failed := errors.AsType[*failure](err); !failed {
+	switch f, failed := errors.AsType[*failure](err); {
+	case !failed:
 		if after := g.rules.peek(ctx, g.records)[0]; after.confirmed() {
 			report.Results[0].NewTotal = &after.Granted
 		}
-	} else if f.Outcome == notConfirmed && g.before.confirmed() {
+	case f.Outcome != notConfirmed || f.Results[0].Final: // A retry does not know the total from before the first try.
+	case g.before.confirmed():
 		f.Results[0].OldTotal = &g.before.Granted
 		f.Message += fmt.Sprintf(` To try again without granting twice, add "old_total": %d.`, g.before.Granted)
-	} else if f.Outcome == notConfirmed {
+	default:
 		f.Message += " Look at the caller's total before you try again."
 	}
 	return report, err
 }
 
-// replaceGrant moves the total from the one that the sender has seen to newTotal, unless it is there already.
+// replaceGrant moves the total from the one that the sender has seen to newTotal. If it is there already, a
+// request without an id is taken for a retry. With an id, only an earlier try can have put it there for this sender.
 func (h *handler) replaceGrant(ctx context.Context, g *grantChange, action string, newTotal int) (changeReport, error) {
-	report, err := h.apply(ctx, g.change, action, func(r record) error {
-		return g.explain(g.rules.of(r).ReplaceGrant(ctx, r.key, *g.oldTotal, newTotal))
-	}, "units", g.units, "old_total", *g.oldTotal, "new_total", newTotal)
-	if err == nil {
+	var moved atomic.Bool
+	replace := func(r record) error {
+		return g.explain(g.rules.of(r).ReplaceGrant(context.WithValue(ctx, grantMovedKey{}, &moved), r.key, *g.oldTotal, newTotal))
+	}
+	first := func(r record) error {
+		err := replace(r)
+		if err == nil && g.ID != "" && !moved.Load() && newTotal != *g.oldTotal {
+			return fault.NotApplied(fmt.Errorf("%w, and is now %d", ratelimit.ErrGrantChanged, newTotal))
+		}
+		return err
+	}
+	report, err := h.apply(ctx, g.change, edit{action, first, replace}, "units", g.units, "old_total", *g.oldTotal, "new_total", newTotal)
+	switch {
+	case err != nil:
+	case !report.Results[0].Repeat:
 		report.Results[0].NewTotal = &newTotal
+	case g.before.confirmed():
+		report.Results[0].NewTotal = &g.before.Granted
 	}
 	return report, err
+}
+
+type grantMovedKey struct{}
+
+// noteGrant is the observer that tells replaceGrant that its own call has moved the total.
+func noteGrant(ctx context.Context, e ratelimit.Event) {
+	if e.Kind != ratelimit.EventGrant && e.Kind != ratelimit.EventRevoke {
+		return
+	}
+	if moved, ok := ctx.Value(grantMovedKey{}).(*atomic.Bool); ok {
+		moved.Store(true)
+	}
 }
 
 // explain marks an error that a failed look-up has caused, which the limiter's error says only in its text.

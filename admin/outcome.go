@@ -34,6 +34,8 @@ type result struct {
 	Error   string  `json:"error,omitempty"`  // in plain words
 	Detail  string  `json:"detail,omitempty"` // the underlying error, for an engineer
 
+	Final    bool `json:"final,omitempty"`     // another request with the same id would end in the same way
+	Repeat   bool `json:"repeat,omitempty"`    // an earlier request with the same id has made the change
 	UsedUp   bool `json:"used_up,omitempty"`   // after an unban: the caller needs a reset to get in
 	OldTotal *int `json:"old_total,omitempty"` // after an unconfirmed grant: what makes a second try safe
 	NewTotal *int `json:"new_total,omitempty"` // the units granted in this period, after a grant or a revocation
@@ -52,6 +54,9 @@ func (r *result) setOutcome(err error) {
 	}
 	r.Outcome, r.Detail = notDone, err.Error()
 	switch {
+	case errors.Is(err, errNotRepeated):
+		r.Outcome, r.Final = notConfirmed, true
+		r.Error = "The earlier try may have been made, so it is not made again. Look at the caller, and start a new change if they still need one."
 	case !errors.Is(err, store.ErrNotApplied):
 		r.Outcome, r.Error = notConfirmed, "The store did not answer, so it may or may not have the change."
 	case errors.Is(err, ratelimit.ErrGrantChanged):
@@ -60,6 +65,8 @@ func (r *result) setOutcome(err error) {
 		r.Error = "The caller's limits could not be looked up."
 	case errors.Is(err, store.ErrNewerFormat):
 		r.Error = "A newer release has written this caller's record, and this instance cannot change it."
+	case whyRefusing(err) != "":
+		r.Error = "The store " + whyRefusing(err) + "."
 	default:
 		r.Error = "The store is down or too busy."
 	}

@@ -1,20 +1,17 @@
 package admin
 
-import (
-	"context"
-	"time"
-)
-
-// longestProbe keeps a store that hangs from holding up the news that it does.
-const longestProbe = 2 * time.Second
+import "context"
 
 type overview struct {
-	User  string       `json:"user"`
-	Now   int64        `json:"now"`
-	Step  int          `json:"step"` // seconds for each count in a series
-	Rules []ruleChart  `json:"rules"`
-	Nodes []node       `json:"nodes"`
-	Index *indexHealth `json:"index,omitempty"`
+	User      string        `json:"user"`
+	Now       int64         `json:"now"`
+	Step      int           `json:"step"` // seconds for each count in a series
+	Rules     []ruleChart   `json:"rules"`
+	Instances []peer        `json:"instances"`
+	Gaps      []string      `json:"gaps,omitempty"` // why the charts and the instances may be incomplete
+	Nodes     []node        `json:"nodes"`
+	Index     *indexHealth  `json:"index,omitempty"`
+	Ledger    *ledgerHealth `json:"ledger,omitempty"`
 }
 
 type ruleChart struct {
@@ -22,30 +19,21 @@ type ruleChart struct {
 	series
 }
 
-type node struct {
-	Name      string `json:"name"`
-	DownSince int64  `json:"down_since,omitempty"`
-	Error     string `json:"error,omitempty"` // why it has just failed a probe, which comes before an outage starts
-}
-
-// overview shows what this instance knows by itself, and so works in an outage.
-// It probes the store, since an instance without requests would not notice a failure.
+// overview works in an outage too, with what this instance knows by itself.
 func (h *handler) overview(ctx context.Context, r request) (any, error) {
-	ctx, cancel := context.WithTimeout(ctx, longestProbe)
-	defer cancel()
-	nodes := h.limiter.ProbeNodes(ctx)
+	probed := make(chan *ledgerHealth, 1)
+	go func() { probed <- h.probeLedger(ctx) }()
+	f, nodes := h.surveyAndProbe(ctx)
 
-	now := time.Now()
-	o := overview{User: r.user, Now: now.Unix(), Step: chartStepSeconds, Rules: []ruleChart{}}
-	for _, rule := range h.limiter.Rules() {
-		o.Rules = append(o.Rules, ruleChart{rule.Name(), h.traffic.of(rule.Name()).series(now)})
+	o := overview{
+		User: r.user, Now: f.now.Unix(), Step: chartStepSeconds, Rules: []ruleChart{},
+		Instances: f.instances, Gaps: f.gapsIn(partCharts), Nodes: nodes, Ledger: <-probed,
 	}
-	for _, n := range nodes {
-		shown := node{Name: n.Name, DownSince: unix(n.DownSince)}
-		if n.Err != nil {
-			shown.Error = n.Err.Error()
-		}
-		o.Nodes = append(o.Nodes, shown)
+	for _, rule := range h.limiter.Rules() {
+		o.Rules = append(o.Rules, ruleChart{rule.Name(), f.series(rule.Name())})
+	}
+	if o.Ledger != nil {
+		o.Ledger.backlog = f.backlog()
 	}
 	if h.indexer != nil {
 		o.Index = h.indexer.health()

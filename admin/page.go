@@ -15,7 +15,7 @@ var pageFiles embed.FS
 // The page has its style and script inline, so that it has no address to get wrong under a prefix.
 var (
 	style  = readPage("style.css")
-	script = readPage("dom.js", "words.js", "server.js", "outcomes.js", "dialog.js", "actions.js", "verdict.js", "caller.js", "bans.js", "traffic.js", "main.js")
+	script = readPage("dom.js", "words.js", "server.js", "outcomes.js", "dialog.js", "actions.js", "verdict.js", "caller.js", "bans.js", "traffic.js", "health.js", "ledger.js", "main.js")
 	page   = strings.NewReplacer("<!-- style -->", "<style>"+style+"</style>", "<!-- script -->", `<script type="module">`+script+"</script>").
 		Replace(readPage("index.html"))
 

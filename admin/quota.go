@@ -148,6 +148,11 @@ func (q *quota) penaltyEnd() int64 { return max(q.BannedUntil, q.DemotedUntil) }
 // surelyClear reports whether the store itself has said that there is no penalty.
 func (q *quota) surelyClear() bool { return q.penaltyEnd() == 0 && !q.Unlimited && q.Unchecked == "" }
 
+// hasUsage reports whether a reset would clear anything but a penalty.
+func (q *quota) hasUsage() bool {
+	return q.Strikes > 0 || slices.ContainsFunc(q.Limits, func(u usage) bool { return u.Used > 0 && !u.InFlight || u.Granted > 0 })
+}
+
 func (q *quota) hasHistory() bool {
 	return q.penaltyEnd() != 0 || q.Strikes > 0 || q.BoostedUntil != 0 || q.PausedUntil != 0 || q.Recent != recent{} ||
 		slices.ContainsFunc(q.Limits, func(u usage) bool { return u.Used > 0 || u.Granted > 0 })

@@ -1,11 +1,18 @@
 package admin
 
-import "github.com/ratelimit/ratelimit"
+import (
+	"iter"
+	"time"
+
+	"github.com/ratelimit/ratelimit"
+)
 
 const (
 	sketchMinutes = 5
 	sketchSets    = 32
 	slotsPerSet   = 8
+
+	recentWindow = sketchMinutes * time.Minute
 )
 
 // A sketch finds the records with the most weight in the last minutes, in fixed memory.
@@ -31,10 +38,11 @@ type tally struct {
 	requests int64
 	units    float64          // a sum of costs up to 10^15 each could overflow an integer
 	reason   ratelimit.Reason // of the last refusal
+	repeats  repeats
 }
 
 func (t tally) plus(later tally) tally {
-	return tally{t.requests + later.requests, t.units + later.units, later.reason}
+	return tally{t.requests + later.requests, t.units + later.units, later.reason, t.repeats.plus(later.repeats)}
 }
 
 // maxWeight keeps the sums of weights from overflowing.
@@ -68,21 +76,19 @@ func (s *sketch) add(minute int64, hash uint64, r record, t tally) (newName stri
 	return name
 }
 
-// tallies returns the sum for each name, over the minutes up to the given one.
-func (s *sketch) tallies(minute int64) map[string]tally {
-	sums := map[string]tally{}
-	for m := minute - sketchMinutes + 1; m <= minute; m++ {
-		past := &s[(m+sketchMinutes)%sketchMinutes]
-		if past.minute != m {
-			continue
+// tallies yields each name that is held for a minute, with its tally.
+func (s *sketch) tallies(minute int64) iter.Seq2[string, tally] {
+	return func(yield func(string, tally) bool) {
+		past := &s[(minute+sketchMinutes)%sketchMinutes]
+		if past.minute != minute {
+			return
 		}
 		for i := range past.sets {
 			for _, held := range past.sets[i] {
-				if held.name != "" {
-					sums[held.name] = sums[held.name].plus(held.tally)
+				if held.name != "" && !yield(held.name, held.tally) {
+					return
 				}
 			}
 		}
 	}
-	return sums
 }

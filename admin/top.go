@@ -13,6 +13,7 @@ const topSize = 10
 type topCallers struct {
 	Heaviest    []topCaller `json:"heaviest"`
 	MostRefused []topCaller `json:"most_refused"`
+	Gaps        []string    `json:"gaps,omitempty"` // why the lists may be incomplete
 }
 
 // A topCaller has the quota that adds most to the caller's score, and the sum over all their quotas.
@@ -22,21 +23,22 @@ type topCaller struct {
 	Quotas int    `json:"quotas"` // how many are in the sum
 }
 
-// top takes its candidates from this instance's sketches, and their figures from the store.
+// top takes its candidates from the sketches of all instances, and their figures from the store.
 func (h *handler) top(ctx context.Context, r request) (any, error) {
 	rules, only := rulesOf(h.limiter), r.URL.Query().Get("rule")
 	if err := rules.check(only); err != nil {
 		return nil, err
 	}
-	weight := func(r recent) float64 { return float64(r.Admitted + r.Refused) } // Units of different rules do not compare.
+	weight := recent.requests // Units of different rules do not compare.
 	if only != "" {
-		rules = ruleSet{only: rules[only]}
-		weight = func(r recent) float64 { return max(r.Units, float64(r.Admitted)) + float64(r.Refused) }
+		rules, weight = ruleSet{only: rules[only]}, recent.weight
 	}
-	recents := h.traffic.recent(rules)
+	f, _ := h.surveyAndProbe(ctx)
+	recents := f.recent(rules)
 	return topCallers{
 		Heaviest:    highest(ctx, rules, recents, weight),
-		MostRefused: highest(ctx, rules, recents, func(r recent) float64 { return float64(r.Refused) }),
+		MostRefused: highest(ctx, rules, recents, recent.refusals),
+		Gaps:        f.gapsIn(partCallers),
 	}, nil
 }
 
@@ -71,11 +73,21 @@ func sumByCaller(rules ruleSet, recents map[string]recent, score func(recent) fl
 			byKey[key] = new(topCaller)
 		}
 		c := byKey[key]
-		c.Total = recent{Admitted: c.Total.Admitted + counts.Admitted, Units: c.Total.Units + counts.Units, Refused: c.Total.Refused + counts.Refused}
+		c.Total = c.Total.plus(counts)
 		c.Quotas++
 		if score(counts) > score(c.Recent) {
 			c.record, c.Recent = r, counts
 		}
 	}
+	for _, c := range byKey {
+		c.Total = withoutRepeats(c.Total, c.Recent)
+	}
 	return byKey
+}
+
+// withoutRepeats counts each request once. That is never less than one quota has counted, even if the sum lacks the others.
+func withoutRepeats(sum, one recent) recent {
+	refused := max(sum.Refused-sum.repeats.refusals, one.Refused)
+	requests := max(sum.Admitted+sum.Refused-sum.repeats.requests, one.Admitted+one.Refused, refused)
+	return recent{Admitted: requests - refused, Units: sum.Units, Refused: refused}
 }

@@ -144,10 +144,7 @@ func TestSlow_AdminChanges(t *testing.T) {
 	t.Run("the reply to the browser is lost, and staff fill in the grant again", func(t *testing.T) {
 		d := inMemory(t)
 		d.take(d.api, acme, 1)
-		d.onPost.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			d.handler.ServeHTTP(httptest.NewRecorder(), r)
-			w.WriteHeader(http.StatusGatewayTimeout)
-		})))
+		d.loseNextReply()
 		show(d)
 		grant(d, "500")
 		d.confirm("Not confirmed.")
@@ -155,6 +152,14 @@ func TestSlow_AdminChanges(t *testing.T) {
 		grant(d, "500")
 		d.confirm("is now 500.")
 	})
+}
+
+// loseNextReply has the next change made, and answered as by a proxy that has given up.
+func (d desk) loseNextReply() {
+	d.onPost.Store(new(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		d.handler.ServeHTTP(httptest.NewRecorder(), r)
+		w.WriteHeader(http.StatusGatewayTimeout)
+	})))
 }
 
 // A lossyStore has its proxy lose the reply to the first grant.

@@ -181,7 +181,7 @@ func TestSlow_AdminPage(t *testing.T) {
 		}
 		d.ban(ratelimit.JoinKeys(d.limiter.IPKey(netip.MustParseAddr("192.0.2.1")), ratelimit.CustomKey("user", "al@example.com")))
 		d.open()
-		d.sees("#ban-count", "41 penalties")
+		d.sees("#ban-count", "41 callers")
 		d.press("#pager", "Next")
 		d.sees("#bans", "user-20", "user-39")
 		d.typeInto("#filter", "USER-07")

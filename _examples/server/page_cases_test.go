@@ -325,6 +325,8 @@ func pageDescribesOtherPolicies(t *testing.T, b tab) {
 	b.click("hello")
 	b.shows("notice", `Too many requests\. Try again in 24 h\.`)
 	b.shows("detail", `Limit: 5/m and 1/d\.`)
+	require.NoError(t, s.api.Boost(t.Context(), normalAccount, 3, time.Hour))
+	b.shows("detail", `Limit: 15/m \(usually 5\) and 3/d \(usually 1\)\.`)
 
 	require.NoError(t, s.api.SetPolicy(ratelimit.Unlimited()))
 	b.shows("count", "Unlimited")

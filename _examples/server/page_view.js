@@ -67,8 +67,15 @@ function refusalView(quota, cost, wait) {
 }
 
 function limitsText(quota) {
-  const text = `Limit: ${quota.limits.map(each => each.rate).join(' and ')}.`;
+  const text = `Limit: ${quota.limits.map(rateInForce).join(' and ')}.`;
   return quota.degraded ? `${text} The store is down, so this is only what this server knows.` : text;
+}
+
+// rateInForce shows what a boost, a grant or a penalty has made of the rate's burst, its cap, or else its count.
+function rateInForce({rate, limit}) {
+  const figure = / (burst|soft to) \d/.test(rate) ? /(?<= (?:burst|soft to) )\d+/ : /^\d+/;
+  const usual = Number(rate.match(figure));
+  return limit === undefined || limit === usual ? rate : `${rate.replace(figure, limit)} (usually ${usual})`;
 }
 
 // durationText rounds up, so that a wait is never longer than it says.

@@ -7,8 +7,6 @@ const listOf = quotas => ({key: quotas[0].key, quotas: quotas.map(nameOf)});
 const lengths = [['1h', '1 hour'], ['24h', '1 day'], ['168h', '1 week'], ['720h', '30 days']];
 const termOf = length => length === 'forever' ? {duration: length} : {until: Math.round(serverNow()) + parseInt(length) * 3600};
 
-const resetNote = 'Trying again is safe. It also clears whatever they have used since the first try.';
-
 const liftButton = (label, quotas, style) =>
   changeButton(label, 'unban', {...listOf(quotas), usedUp: quotas.filter(quota => quota.used_up).map(nameOf)}, style);
 
@@ -25,7 +23,7 @@ actions.unban = ({key, quotas, usedUp}) => ask({
     // A reset lifts the ban in the same step, so no request can earn a new one in between.
     const others = quotas.filter(quota => !usedUp.some(used => where(used) === where(quota)));
     return {
-      done: 'Penalties lifted and usage reset for', retryNote: resetNote,
+      done: 'Penalties lifted and usage reset for',
       requests: [['reset', {key, quotas: usedUp}], others.length > 0 && ['unban', {key, quotas: others}]].filter(Boolean),
     };
   },
@@ -39,7 +37,7 @@ const askSimply = (name, {verb, confirm, explanation, ...rest}) => target => ask
 });
 
 actions.reset = askSimply('reset', {
-  verb: 'Reset usage', confirm: 'Reset', done: 'Usage reset for', retryNote: resetNote,
+  verb: 'Reset usage', confirm: 'Reset', done: 'Usage reset for',
   explanation: 'The caller gets their whole quota back. This also ends any ban, and any extra units that were granted. It cannot be undone.',
 });
 
@@ -79,25 +77,40 @@ actions.grant = ({target, granted}) => ask({
   title: `Grant extra units under ${where(target)}`, key: target.key, confirm: 'Grant',
   body: [
     el('p', 'They are added to the quota of the current day, week or month, and lapse when it ends.', granted > 0 && ` The total granted so far is ${number(granted)}.`),
+    unsettledNote('grant', target),
     numberField('Units', 'grant-units', {min: 1, max: 1e15, step: 1}),
   ],
-  describe: () => ({done: 'Units granted to', requests: [grantRequest('grant', target, $('grant-units').valueAsNumber, granted)]}),
+  describe: () => ({done: 'Units granted to', ...grantChange('grant', target, $('grant-units').valueAsNumber, granted)}),
 });
 
 actions.revoke = ({target, granted}) => ask({
   title: `Take back granted units under ${where(target)}`, key: target.key, confirm: 'Take back',
   body: [
     el('p', `The total granted so far is ${number(granted)}. What the caller has used stays used.`),
+    unsettledNote('revoke', target),
     numberField('Units to take back', 'revoke-units', {min: 1, max: granted, step: 1, value: granted}),
   ],
-  describe: () => ({done: 'Units taken back from', requests: [grantRequest('revoke', target, $('revoke-units').valueAsNumber, granted)]}),
+  describe: () => ({done: 'Units taken back from', ...grantChange('revoke', target, $('revoke-units').valueAsNumber, granted)}),
 });
 
-// grantRequest starts from the total that staff have seen. If they fill in the same units as
-// in a change that is still in doubt, that is a second try, and so it starts from the same total.
-function grantRequest(name, target, units, granted) {
-  const requestFrom = total => [name, {...target, units, old_total: total}];
-  const unsettled = changes.filter(change => change.saving || (change.inDoubt && canRetry(change))).map(change => change.requests[0]);
-  return unsettled.find(request => JSON.stringify(request) === JSON.stringify(requestFrom(request[1].old_total))) ?? requestFrom(granted);
+// unsettledGrant returns this page's last such change to the quota, if that may or may not have been made.
+const unsettledGrant = (name, target) => changes.find(change => {
+  const [[sentName, body]] = change.requests;
+  return sentName === name && body.key === target.key && where(body) === where(target) && (change.saving || (change.inDoubt && canRetry(change)));
+});
+
+const unitsOf = change => change.requests[0][1].units;
+
+function unsettledNote(name, target) {
+  const earlier = unsettledGrant(name, target);
+  return earlier && notice('warn', el('p', `Your change of ${count(unitsOf(earlier), 'unit')} is not confirmed. `,
+    'The same number here tries that one again. For as many on top of it, dismiss its notice first.'));
+}
+
+// grantChange starts from the total that staff have seen, unless it is the second try that unsettledNote has offered.
+function grantChange(name, target, units, granted) {
+  const earlier = unsettledGrant(name, target);
+  if (earlier && unitsOf(earlier) === units) return {id: earlier.id, requests: earlier.requests, inDoubt: earlier.inDoubt};
+  return {requests: [[name, {...target, units, old_total: granted}]]};
 }
 

@@ -22,10 +22,9 @@ function loadBans() {
     if (!page.bans.length && !page.next && cursors.length > 1) return actions.previous(); // Its last ban was lifted.
     const ifEmpty = page.next ? 'None so far. Press Next to search further.' : filter ? 'No banned caller matches.' : 'Nobody is banned or slowed down.';
     const rows = banRows(page.bans);
-    // The index counts penalties, so the number of callers is known only if they fit on one page.
     const isWhole = !page.next && cursors.length === 1;
-    show('ban-count', isWhole ? rows.length > 0 && count(rows.length, 'caller')
-      : page.total > 0 && `${number(page.total)} ${page.total === 1 ? 'penalty' : 'penalties'}`);
+    const callers = isWhole ? {count: rows.length} : page.callers;
+    show('ban-count', callers?.count > 0 && (callers.more ? 'at least ' : '') + count(callers.count, 'caller'));
     show('bans', list(rows, ifEmpty));
     show('pager', (page.next || cursors.length > 1) && [
       Object.assign(button('Previous', 'previous'), {disabled: cursors.length === 1}),

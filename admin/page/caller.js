@@ -1,13 +1,14 @@
 // One caller: the verdict, and then a card with each rule's limits and where they come from.
 
 const hasPenalty = quota => quota.banned_until || quota.demoted_until;
-const hasHistory = quota => hasPenalty(quota) || quota.strikes || quota.recent || quota.boost || quota.paused_until ||
-  quota.limits.some(limit => limit.used || limit.granted);
+const hasActivity = quota => quota.strikes || quota.recent || quota.boost || quota.paused_until || quota.limits.some(limit => limit.used || limit.granted);
+const hasHistory = quota => hasPenalty(quota) || hasActivity(quota);
 const canApply = quota => !quota.counts_others || hasHistory(quota);
 
 function loadCaller(text, {search}) {
   return load('caller', get('caller', {key: text}), view => {
     drawCaller(view);
+    if (search) loadPeriods(view.key);
     if (!search && !isSearchDue('related')) return;
     // A ban may be on a key that only includes this one, such as an address joined with a user name.
     const id = view.key.slice(view.key.indexOf(':') + 1);
@@ -17,7 +18,10 @@ function loadCaller(text, {search}) {
 
 function drawCaller(view) {
   const {key, quotas} = view;
-  const isActive = quota => hasHistory(quota) || (canApply(quota) && (isRefused(quota) || quota.override));
+  // The verdict names a ban under many rules once, so a card with nothing else to say is folded away.
+  const onlyBanned = quotas.filter(quota => quota.banned_until && !hasActivity(quota) && !quota.override);
+  const isFolded = quota => onlyBanned.length > 1 && onlyBanned.includes(quota);
+  const isActive = quota => !isFolded(quota) && (hasHistory(quota) || (canApply(quota) && (isRefused(quota) || quota.override)));
   const idle = quotas.filter(quota => !isActive(quota));
   const rules = [...new Set(quotas.map(quota => quota.rule))];
   show('caller',
@@ -64,10 +68,10 @@ function limitsSource(quota) {
   return quota.tier ? 'Limits from the tier.' : "Limits from the rule's default.";
 }
 
-// A soft limit is measured against what the plan includes, and may have no cap at all.
+// A soft limit may have no cap at all.
 function usageBar(limit) {
   const isSoft = limit.included !== undefined;
-  const allowance = limit.included ?? limit.limit;
+  const allowance = allowanceOf(limit);
   const share = allowance ? Math.min(limit.used / allowance, 1) : isSoft && !limit.used ? 0 : 1;
   const tone = limit.used >= limit.limit ? 'bad' : limit.overage ? 'warn' : 'good';
   const details = present([

@@ -22,10 +22,21 @@ function svg(tag, attributes, ...children) {
   return element;
 }
 
-// show replaces what is in an element. It keeps the nodes that have not changed,
-// so that a refresh does not take away the focus or a selection.
+// show replaces what is in an element. It keeps the nodes that have not changed, so that a refresh
+// does not take away a selection. If the control with the focus has moved, the focus follows it.
 function show(id, ...children) {
+  const focused = document.activeElement;
   patch($(id), present(children).map(child => child instanceof Node ? child : new Text(child)));
+  if (!focused || focused.isConnected) return;
+  const controls = [...$(id).querySelectorAll(focused.tagName)];
+  const heir = controls.find(control => control.isEqualNode(focused)) ?? controls.find(control => purposeOf(control) === purposeOf(focused));
+  heir?.focus({preventScroll: true});
+}
+
+// purposeOf tells a control from the others, whatever has become of its details.
+function purposeOf(control) {
+  const {key, target, quotas} = JSON.parse(control.dataset.about ?? '{}');
+  return JSON.stringify([control.dataset.action, control.textContent, key, target, quotas?.[0]]);
 }
 
 function patch(parent, wanted) {
@@ -61,6 +72,7 @@ const technicalDetails = (errors, name) => errors.length > 0 &&
   foldable(`details-${name}`, 'Details for an engineer', errors.map(error => el('p.small.key', error)));
 
 const notice = (tone, ...children) => el(`div.notice.${tone}`, ...children);
+const gapNotice = (headline, gaps = []) => gaps.length > 0 && notice('warn', el('p', el('b', headline)), gaps.map(gap => el('p.small', gap)));
 const list = (items, ifEmpty) => el('ul.list', items.length ? items : el('li.muted', ifEmpty));
 const callerAddress = key => '#' + new URLSearchParams({key});
 const keyLink = key => el('a.key', {href: callerAddress(key)}, key);

@@ -37,8 +37,11 @@ function navigate() {
   $('query').value = key ?? '';
   $('dialog').close();
   delete latestLoad.related;
+  delete latestLoad.periods;
   clearOutcomes();
   show('related');
+  show('periods');
+  drawLedger();
   show('caller', key && el('p.muted', 'Looking…'));
   scrollTo(0, 0);
   return refresh();

@@ -1,12 +1,13 @@
 // Sending a change, and saying what came of it: done, not done or not confirmed.
 //
 // A change has a key, a title, a sentence for when it is done, and requests, each a name and a body.
-// The bodies name an end or a total, and never a step, so sending them again does not apply them twice.
+// Each try at it carries the same id, by which any instance knows not to apply it twice.
 
 const maxOutcomes = 5;
 
 let changes = []; // those that are shown, the latest first
-let lastChangeId = 0;
+
+const newId = () => crypto.getRandomValues(new BigUint64Array(2)).join('-');
 
 // A change that is under way or in doubt stays on the page, wherever staff go next.
 function clearOutcomes() {
@@ -14,19 +15,32 @@ function clearOutcomes() {
   drawOutcomes();
 }
 
+// The kinds of change that a later one would undo, or be undone by, if they were tried again after it.
+const rivals = [['ban', 'unban', 'reset'], ['grant', 'revoke', 'reset'], ['boost', 'unboost'], ['resume']];
+
+// supersedes reports whether staff have decided anew about something that the earlier change was for.
+function supersedes(change, earlier) {
+  const quotasOf = body => body.quotas ?? [body];
+  const overlap = (a, b) => !a.rule || !b.rule || (a.rule === b.rule && (a.route === undefined || b.route === undefined || a.route === b.route));
+  return change.key === earlier.key && change.requests.some(([name, body]) => earlier.requests.some(([earlierName, earlierBody]) =>
+    rivals.some(names => names.includes(name) && names.includes(earlierName)) &&
+    quotasOf(body).some(a => quotasOf(earlierBody).some(b => overlap(a, b)))));
+}
+
+// startChange makes a change, or tries it again if it has an id.
 async function startChange(change) {
-  const same = other => JSON.stringify(other.requests) === JSON.stringify(change.requests);
-  Object.assign(change, {id: ++lastChangeId, saving: true, inDoubt: changes.some(other => other.inDoubt && same(other))});
-  changes = [change, ...changes.filter(other => !same(other))].slice(0, maxOutcomes);
+  Object.assign(change, {id: change.id ?? newId(), saving: true});
+  for (const earlier of changes) earlier.superseded ||= earlier.id !== change.id && supersedes(change, earlier);
+  changes = [change, ...changes.filter(other => other.id !== change.id && !other.superseded)].slice(0, maxOutcomes);
   clearOutcomes();
 
   const results = [];
-  for (const [name, body] of change.requests) results.push(...await resultsOf(name, body));
+  for (const [name, body] of change.requests) results.push(...await resultsOf(name, {...body, id: change.id}));
   // A try that changes nothing does not tell what became of an earlier one.
   const failed = results.some(result => result.outcome !== 'done');
   const inDoubt = results.some(result => result.outcome === 'not_confirmed') || (change.inDoubt && failed);
   Object.assign(change, {results, failed, inDoubt, saving: false});
-  if (!changes.includes(change)) changes.unshift(change);
+  if (!changes.some(other => other.id === change.id) && !change.superseded) changes.unshift(change);
   drawOutcomes();
   refresh();
 }
@@ -36,7 +50,7 @@ async function resultsOf(name, body) {
     return (await post(name, body)).results;
   } catch (error) {
     if (error.status === 403) forbidden.add(name);
-    if (error.results) return error.results.map(result => ({...result, final: error.status !== 503}));
+    if (error.results) return error.results.map(result => ({...result, final: result.final || error.status !== 503}));
     if (error.status >= 400 && error.status < 500) return [{outcome: 'not_done', error: error.message, final: true}];
     return [{outcome: 'not_confirmed', error: 'No answer came from the server, so it may or may not have made the change.'}];
   }
@@ -65,7 +79,7 @@ function outcomeNotice(change) {
     made.length > 0 && el('p', `It was done under ${places(made)}.`),
     groupBy(failures, result => result.error).map(([error, group]) => el('p', results.length > 1 && group[0].rule && `${places(group)}: `, error)),
     change.inDoubt && failures.every(result => result.outcome === 'not_done') && el('p', 'This try changed nothing, but the earlier one may have.'),
-    change.inDoubt && canRetry(change) && el('p', change.retryNote ?? 'Trying again is safe: it will not be applied twice.'),
+    change.inDoubt && canRetry(change) && el('p', 'Trying again is safe: it will not be applied twice.'),
     technicalDetails(details.slice(0, 3), `change-${id}`),
     el('div.row', canRetry(change) && button('Try again', 'retry', {id}, 'button.primary'), button('Dismiss', 'dismiss', {id})));
 }
@@ -76,6 +90,7 @@ function doneNotice({key, done, results}) {
   const total = results[0].new_total;
   return notice(warnings.length ? 'warn' : 'good',
     el('p', el('b', 'Done. '), done, ' ', keyLink(key), '.', total !== undefined && ` The total granted in this period is now ${number(total)}.`),
+    results.every(result => result.repeat) && el('p.small', 'The earlier try had worked, so this one changed nothing.'),
     warnings.map(([warning, group]) => el('p', el('b', places(group), ': '), warning)),
     usedUp.length > 0 && el('div.row', changeButton('Reset usage', 'reset', {key, quotas: usedUp.map(nameOf)})));
 }

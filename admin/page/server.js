@@ -2,21 +2,37 @@
 
 const base = location.origin + location.pathname.replace(/\/?$/, '/');
 
-// call returns the answer's JSON, or throws an error whose message can be shown.
-async function call(path, options) {
-  let response;
+async function send(path, options, seconds) {
   try {
-    response = await fetch(base + path, {...options, signal: AbortSignal.timeout(20000)});
+    return await fetch(base + path, {...options, signal: AbortSignal.timeout(seconds * 1000)});
   } catch {
     throw new Error('The server cannot be reached.');
   }
-  const answer = await response.json().catch(() => null);
+}
+
+const jsonOf = response => response.json().catch(() => null);
+
+// call returns the answer's JSON, or throws an error whose message can be shown.
+async function call(path, options) {
+  const response = await send(path, options, 20);
+  const answer = await jsonOf(response);
   if (response.ok && answer) return answer;
+  throw errorOf(response, answer);
+}
+
+// getFile returns a whole CSV file, or throws as call does.
+async function getFile(name, query) {
+  const response = await send(`${name}?${new URLSearchParams(query)}`, {}, 3600);
+  if (!response.ok || !response.headers.get('Content-Type')?.startsWith('text/csv')) throw errorOf(response, await jsonOf(response));
+  return response.blob().catch(() => Promise.reject(new Error('The file was cut short. Try again.')));
+}
+
+function errorOf(response, answer) {
   if (response.status === 401 || response.redirected) {
-    throw Object.assign(new Error('You are no longer signed in, or may not do this. Reload the page.'), {status: 401});
+    return Object.assign(new Error('You are no longer signed in, or may not do this. Reload the page.'), {status: 401});
   }
   const message = typeof answer?.error === 'string' ? answer.error : `The server answered with status ${response.status}.`;
-  throw Object.assign(new Error(message.replace(/^./, first => first.toUpperCase())), {status: response.status, results: answer?.results});
+  return Object.assign(new Error(message.replace(/^./, first => first.toUpperCase())), {status: response.status, results: answer?.results});
 }
 
 const get = (name, query = {}) => call(`${name}?${new URLSearchParams(query)}`);

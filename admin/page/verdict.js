@@ -8,12 +8,12 @@ const repeatableReasons = ['limit_exceeded', 'cost_exceeds_limit', 'blocked', 'b
 
 const line = (text, ...buttons) => el('div.heading', el('p', text), buttons);
 
-function verdict({key, quotas, refusals = [], warning}) {
+function verdict({key, quotas, refusals = [], gaps = [], warning}) {
   const own = quotas.filter(canApply);
   // These are the refusals that the caller's own quotas, at a cost of 1, do not explain.
   const others = refusals.filter(refusal => !own.some(quota => isRefused(quota) && quota.key === refusal.key && where(quota) === where(refusal)));
   const recent = others.filter(refusal => !isRefused(refusal) && serverNow() - refusal.last_at < recentSeconds);
-  const unrepeatable = recent.filter(refusal => !repeatableReasons.includes(refusal.last_reason));
+  const unrepeatable = recent.filter(refusal => refusal.unchecked || !repeatableReasons.includes(refusal.last_reason));
   const unchecked = [...own, ...others].find(quota => quota.unchecked);
 
   const causes = present([
@@ -21,7 +21,7 @@ function verdict({key, quotas, refusals = [], warning}) {
     own.filter(quota => isRefused(quota) && !quota.banned_until).map(quota => refusalNotice(quota, key)),
     others.filter(isRefused).map(refusal => refusalNotice(refusal, key)),
     unrepeatable.map(refusal => notice('warn', line([el('b', `Refused ${ago(refusal.last_at)} `, underWhat(refusal, key), ': '),
-      `${reason(refusal.last_reason)}. An ordinary request would pass now.`]))),
+      `${reason(refusal.last_reason)}. ${refusal.unchecked ? 'Whether that still holds cannot be checked.' : 'An ordinary request would pass now.'}`]))),
   ]);
   const doubts = present([
     warning && notice('warn', line(warning)),
@@ -30,11 +30,15 @@ function verdict({key, quotas, refusals = [], warning}) {
       notice('warn', line([el('b', `The tier and limits under ${places(group)} may not be this caller's. `),
         'They are the default, or the last known, because a look-up failed.']), technicalDetails([error], 'lookup'))),
   ]);
+  const isUnsure = Boolean(unchecked) || gaps.length > 0;
   const penalized = own.filter(hasPenalty);
   return [
     causes,
+    !causes.length && isUnsure && notice('warn', line(el('b', 'Cannot tell whether they are refused.')), gaps.map(gap => el('p.small', gap))),
+    causes.length > 0 && gapNotice('There may be other reasons too.', gaps),
     doubts,
-    !causes.length && !unchecked && notRefusedNotice(key, own, recent),
+    !causes.length && !isUnsure && notRefusedNotice(key, own, recent),
+    !causes.length && isUnsure && pastRefusals(key, own, recent),
     own.filter(quota => quota.paused_until && quota.banned_until).map(pauseNotice),
     own.filter(quota => quota.demoted_until && !quota.banned_until).map(quota => notice('warn',
       line([el('b', `Slowed down under ${where(quota)}: `), `a penalty has lowered the limits ${until(quota.demoted_until)}.`],
@@ -75,23 +79,25 @@ function whyRefused(quota) {
   if (quota.banned_until) return `banned ${banTerms(quota)}.`;
   if (quota.paused_until) return `paused ${until(quota.paused_until)}.`;
   const tooLow = quota.limits.filter(limit => limit.remaining < (limit.in_flight ? 1 : quota.cost ?? 1))
-    .map(limit => rate(limit.rate) + (limit.remaining ? `, with ${number(limit.remaining)} left` : ''));
+    .map(limit => rateInForce(limit) + (limit.remaining ? `, with ${number(limit.remaining)} left` : ''));
   const wait = quota.reason === 'too_many_in_flight' ? 'They can go on when one of those ends.'
     : quota.retry_at ? `They can try again ${when(quota.retry_at)}.` : 'Waiting will not help.';
   return `${reason(quota.reason)}${tooLow.length ? ` (${tooLow.join('; ')})` : ''}. ${wait}`;
 }
 
 function notRefusedNotice(key, quotas, recentRefusals) {
-  const elsewhere = el('p.small', "A dearer request, or a rule with another key such as their team's, shows here once this instance has refused it.",
+  const elsewhere = el('p.small', "A dearer request, or a rule with another key such as their team's, shows here a few seconds after it has been refused.",
     !key.startsWith('ip:') && ' If they still get errors, look up their IP address too.');
   if (!quotas.some(hasHistory) && !recentRefusals.length) {
     return notice('muted', line([el('b', 'Not refused, and no usage on record. '), 'If you expected some, check the spelling and capitals.']), elsewhere);
   }
-  return notice('good', line(el('b', 'Not refused now.')),
-    quotas.filter(quota => quota.recent?.refused).map(quota => el('p',
-      `In the last 5 minutes, refused ${count(quota.recent.refused, 'time')} under ${where(quota)}: ${reason(quota.recent.reason)}.`)),
-    recentRefusals.filter(refusal => refusal.key !== key).map(refusal => el('p',
-      `Refused ${ago(refusal.last_at)} `, underWhat(refusal, key), `: ${reason(refusal.last_reason)}.`)),
-    elsewhere);
+  return notice('good', line(el('b', 'Not refused now.')), pastRefusals(key, quotas, recentRefusals), elsewhere);
 }
+
+const pastRefusals = (key, quotas, recentRefusals) => [
+  quotas.filter(quota => quota.recent?.refused).map(quota => el('p',
+    `In the last 5 minutes, refused ${count(quota.recent.refused, 'time')} under ${where(quota)}: ${reason(quota.recent.reason ?? 'unknown')}.`)),
+  recentRefusals.filter(refusal => refusal.key !== key).map(refusal => el('p',
+    `Refused ${ago(refusal.last_at)} `, underWhat(refusal, key), `: ${reason(refusal.last_reason)}.`)),
+];
 

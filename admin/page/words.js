@@ -10,7 +10,11 @@ const number = n => n.toLocaleString('en');
 const count = (n, noun) => `${number(n)} ${noun}${n === 1 ? '' : 's'}`;
 const isForever = time => time > 253e9; // the year 9999
 const where = quota => quota.route ? `${quota.rule} ${quota.route}` : quota.rule;
-const places = quotas => quotas.map(where).join(', ');
+
+function places(quotas) {
+  const names = quotas.map(where);
+  return names.length > 4 ? `${names.slice(0, 3).join(', ')} and ${names.length - 3} more` : names.join(', ');
+}
 
 function span(seconds) {
   if (seconds < 90) return count(Math.max(1, Math.round(seconds)), 'second');
@@ -21,7 +25,8 @@ function span(seconds) {
 
 const fromNow = time => span(time - serverNow());
 const ago = time => `${span(serverNow() - time)} ago`;
-const date = time => new Date(time * 1000).toLocaleString(undefined, {dateStyle: 'medium', timeStyle: 'short'});
+const date = time => new Date(time * 1000).toLocaleString(undefined,
+  {year: 'numeric', month: 'short', day: 'numeric', hour: 'numeric', minute: '2-digit', timeZoneName: 'short'});
 const when = time => `in ${fromNow(time)}` + (time - serverNow() > 90 * 60 ? `, on ${date(time)}` : '');
 const until = time => isForever(time) ? 'permanently' : `until ${date(time)} (${fromNow(time)} left)`;
 
@@ -40,13 +45,25 @@ const reasons = {
   contended: 'the server was too busy to decide',
   canceled: 'the request ended before it was decided',
 };
-const reason = code => reasons[code] ?? code.replaceAll('_', ' '); // A later release may add reasons.
+const reason = code => Object.hasOwn(reasons, code) ? reasons[code] : code.replaceAll('_', ' '); // A later release may add reasons.
 
 // rate turns '10/m' into '10 per minute', and leaves alone what it does not know.
 function rate(text) {
   const units = {s: 'second', m: 'minute', h: 'hour', d: 'day', w: 'week', month: 'month'};
   return text.replace(/^(\d+)\/([a-z]+)\b/, (all, n, unit) => units[unit] ? `${number(+n)} per ${units[unit]}` : all)
     .replace(/ in flight.*/, ' at once').replace(/ soft( to \d+)?/, ', soft').replace(/ notify( [\d.]+%,?)+/, '');
+}
+
+// A soft limit is measured against what the plan includes, and any other against what is in force after a boost, a grant or a penalty.
+const allowanceOf = limit => limit.included ?? limit.limit;
+
+// rateInForce is rate with the figure that refuses requests now: the burst, the cap, or else the count.
+function rateInForce(limit) {
+  const figure = / (burst|soft to) \d/.test(limit.rate) ? /(?<= (?:burst|soft to) )\d+/ : /^\d+/;
+  const usual = Number(limit.rate.match(figure));
+  const cap = limit.included === undefined ? '' : `, capped at ${number(limit.limit)}`;
+  const change = limit.limit === usual ? '' : `, ${limit.limit > usual ? 'raised' : 'lowered'} from ${number(usual)}`;
+  return rate(limit.rate.replace(figure, limit.limit)) + cap + change;
 }
 
 // groupBy returns [name, items] pairs, in the order in which the names first appear.
