@@ -16,8 +16,8 @@ const maxCandidates = 16
 
 // A candidateFlag is one --limit or --config.
 type candidateFlag struct {
-	value string
-	load  func(value string) (*config.Config, error)
+	value  string
+	isFile bool
 }
 
 func replayCommand() *cobra.Command {
@@ -38,7 +38,7 @@ func replayCommand() *cobra.Command {
 			}
 			var result *replay.Report
 			err = flags.withLog(paths, replay.Headers(candidates), func(log *accesslog.Log) (err error) {
-				result, err = replay.Run(log, candidates)
+				result, err = replay.Run(log, candidates, new(replay.Keys))
 				return err
 			})
 			if err != nil {
@@ -47,14 +47,14 @@ func replayCommand() *cobra.Command {
 			return flags.write(cmd.OutOrStdout(), result, nil)
 		},
 	}
-	collect := func(load func(string) (*config.Config, error)) func(string) error {
+	collect := func(isFile bool) func(string) error {
 		return func(value string) error {
-			given = append(given, candidateFlag{value, load})
+			given = append(given, candidateFlag{value, isFile})
 			return nil
 		}
 	}
-	cmd.Flags().Func("limit", "`limits` to try for each address, such as 60/m", collect(config.FromLimit))
-	cmd.Flags().FuncP("config", "c", "a configuration `file` whose rules to try", collect(config.LoadRules))
+	cmd.Flags().Func("limit", "`limits` to try for each address, such as 60/m", collect(false))
+	cmd.Flags().FuncP("config", "c", "a configuration `file` whose rules to try", collect(true))
 	_ = cmd.MarkFlagFilename("config", "yaml", "yml", "json") // It fails only for a flag that does not exist.
 	flags.addTo(cmd)
 	return cmd
@@ -67,7 +67,11 @@ func loadCandidates(given []candidateFlag, trustedProxies []string) (candidates 
 		return nil, fmt.Errorf("there are %d candidates, and one run takes up to %d", len(given), maxCandidates)
 	}
 	for _, flag := range given {
-		c, err := flag.load(flag.value)
+		load := config.FromLimit
+		if flag.isFile {
+			load = config.LoadRules
+		}
+		c, err := load(flag.value)
 		if err != nil {
 			return nil, err
 		} else if len(c.Rules) == 0 {
@@ -76,7 +80,7 @@ func loadCandidates(given []candidateFlag, trustedProxies []string) (candidates 
 		if trustedProxies != nil {
 			c.Server.TrustedProxies = trustedProxies
 		}
-		candidates = append(candidates, replay.Candidate{Name: flag.value, Config: c})
+		candidates = append(candidates, replay.Candidate{Name: flag.value, Config: c, Shadows: flag.isFile})
 	}
 	return candidates, nil
 }

@@ -387,3 +387,19 @@ func TestWrongLogsAndFlags(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, text, string(kept))
 }
+
+func TestTheResultComesFirstAndComparesCandidates(t *testing.T) {
+	hits := slices.Concat(slices.Repeat([]hit{get("198.51.100.1", 0)}, 9), slices.Repeat([]hit{get("198.51.100.2", 0)}, 4))
+	args := []string{logFile(t, "rubbish\n"+logText(hits, hit.combined)), "--limit", "5/m", "--limit", "3/m"}
+	assert.Equal(t, []replay.Dispute{{Caller: "198.51.100.2", Requests: 4, Refused: []int{0, 1}}}, replayed(t, args...).Disputed)
+	text, _, _ := run(t, append([]string{"replay"}, args...)...)
+	assert.Regexp(t, `(?s)198\.51\.100\.2 +4 +3/m \(1\).*Under 5/m.*Let through.*198\.51\.100\.2 +4 +80%.*Under 3/m.*Skipped 1 line`, text)
+}
+
+func TestAKeyIsCutWhereverItIsLogged(t *testing.T) {
+	const key, path = "8f3a9c1d7e5b2a64c0de", "/blog/how-to-choose-rate-limits-in-2025"
+	line := strings.Replace(hit{logStart, "198.51.100.1", "GET " + path, 200, key, 0}.combined(), "test/1", "sdk/2 key="+key, 1)
+	file := configFile(t, "accounts: [{keys: keys.yaml}]\nrules: {api: {key: account, limits: 1/m}}")
+	c := replayed(t, logFile(t, line+line), "--config", file).Candidates[0].Affected[0]
+	assert.Equal(t, []string{"account:8f3a9c1d...", "sdk/2 key=8f3a...", "GET " + path}, []string{c.Name, c.Agent, c.Route})
+}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/suggest"
 )
 
@@ -17,18 +18,20 @@ func suggestCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "suggest LOG...",
 		Short: "Choose limits from an access log",
-		Long: "Suggest prints a configuration file whose limits would leave nearly all of a log's callers alone.\n" +
+		Long: "Suggest prints a configuration file whose limits stop a log's outliers, and leave its other callers alone.\n" +
 			"Its comments have the callers' peaks, the outliers, and the routes that need a rule of their own.\n" + logsHelp,
 		Example: `  ratelimit suggest access.log > ratelimit.yaml
-  ratelimit suggest /var/log/nginx/access.log* --spare 99.9 --html report.html`,
-		RunE: func(cmd *cobra.Command, paths []string) error {
-			spare, err := parsePercentage(spareText)
-			if err != nil {
-				return err
+  ratelimit suggest /var/log/nginx/access.log* --html report.html`,
+		RunE: func(cmd *cobra.Command, paths []string) (err error) {
+			options := suggest.Options{TrustedProxies: flags.trustedProxies}
+			if cmd.Flags().Changed("spare") {
+				if options.Spare, err = parsePercentage(spareText); err != nil {
+					return err
+				}
 			}
 			var s *suggest.Suggestion
-			err = flags.withLog(paths, nil, func(log *accesslog.Log) (err error) {
-				s, err = suggest.Suggest(log, spare, flags.trustedProxies)
+			err = flags.withLog(paths, replay.KeyHeaders, func(log *accesslog.Log) (err error) {
+				s, err = suggest.Suggest(log, options)
 				return err
 			})
 			if err != nil {
@@ -37,7 +40,7 @@ func suggestCommand() *cobra.Command {
 			return flags.write(cmd.OutOrStdout(), s.Report, s)
 		},
 	}
-	cmd.Flags().StringVar(&spareText, "spare", "99%", "the `percentage` of callers that the limits have to leave alone")
+	cmd.Flags().StringVar(&spareText, "spare", "", "leave this `percentage` of callers alone, in place of all but the outliers")
 	flags.addTo(cmd)
 	return cmd
 }

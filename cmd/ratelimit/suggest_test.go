@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"math/rand/v2"
+	"strings"
 	"testing"
 	"time"
 
@@ -93,5 +94,32 @@ func TestTheSuggestedFileKeepsItsPromise(t *testing.T) {
 			assert.Contains(t, text, fmt.Sprintf("from %d callers (", got.CallersRefused))
 		}
 		assert.Equal(t, "caller=/", send(t, serve(t, "--config", file, "--upstream", app(t, showCaller)).Addr, "GET /").body)
+	}
+}
+
+func TestSuggestGoesByAccountToo(t *testing.T) {
+	const format, key = `$remote_addr $remote_user [$time_local] "$request" $status "$http_x_api_key"`, "sk_live_4eC39HqLyjWDarjtT1zdp7dc"
+	for name, credentials := range map[string]string{"user names": `%s [%s] "GET /%d HTTP/1.1" 200 "-"`, "API keys": `- [%[2]s] "GET /%[3]d HTTP/1.1" 200 "%[1]s"`} {
+		var text strings.Builder
+		for i := range 600 { // The first 300 are from one account, which has a new address each time.
+			account := fmt.Sprint("customer", i%30)
+			if i < 300 {
+				account = key
+			}
+			fmt.Fprintf(&text, "198.51.%d.%d "+fmt.Sprintf(credentials, account, "28/Mar/2026:12:00:00 +0000", i)+"\n", i/200, i%200)
+		}
+		log := logFile(t, text.String())
+		s := runJSON[suggest.Suggestion](t, "suggest", log, "--format", format)
+		require.NotNil(t, s.ByAccount, name)
+		assert.Equal(t, []int{0, 1, 31}, []int{s.CallersRefused, s.ByAccount.CallersRefused, s.ByAccount.Callers}, name)
+
+		stdout, _, _ := run(t, "suggest", log, "--format", format)
+		assert.Contains(t, stdout, "#     limits: 12/m\n#     key: account\n", name)
+		assert.Contains(t, stdout, "account:sk_live_...", name)
+		assert.NotContains(t, stdout, key[8:], name)
+		for _, file := range []string{stdout, "accounts: [{keys: keys.yaml}]\n" + s.ByAccount.Config} {
+			_, stderr, ok := run(t, "check", configFile(t, "upstream: http://127.0.0.1:9000\n%s", file))
+			assert.True(t, ok, stderr)
+		}
 	}
 }

@@ -37,6 +37,7 @@ type Progress struct {
 // A Log is the requests of some files. It has to be closed.
 type Log struct {
 	Summary
+	Headers  []string // the names of each entry's
 	sorter   sorter
 	progress *Progress
 }
@@ -51,7 +52,7 @@ type fileTally struct {
 // Read reads the files at paths, which may be gzipped and in any order.
 // It fails if they have no request at all, if one has nothing but unreadable lines, or if one is a copy of another.
 func Read(paths []string, options Options) (*Log, error) {
-	log := &Log{Summary: Summary{hours: map[int64]stretch{}}, progress: options.Progress}
+	log := &Log{Summary: Summary{hours: map[int64]stretch{}}, Headers: options.Headers, progress: options.Progress}
 	if log.progress == nil {
 		log.progress = new(Progress)
 	}

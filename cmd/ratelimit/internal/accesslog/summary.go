@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -113,20 +112,4 @@ func (s *Summary) skip(file string, number int, line string, cause error) {
 	if s.FirstSkipped == nil || s.FirstSkipped.noRequest && !noRequest {
 		s.FirstSkipped = newSkipped(file, number, line, cause)
 	}
-}
-
-var (
-	parameters = regexp.MustCompile(`(\?|;\w+=)[^\s"]+`)
-	longWord   = regexp.MustCompile(`[\w+=-]{20,}`)
-)
-
-// WithoutSecrets is for text that a report shows. It removes queries and parameters such as
-// ";jsessionid=", and keeps only the start of a long word with a digit, which may be a key or a token.
-func WithoutSecrets(text string) string {
-	return longWord.ReplaceAllStringFunc(parameters.ReplaceAllString(text, "$1..."), func(word string) string {
-		if strings.ContainsAny(word, "0123456789") {
-			return word[:8] + "..."
-		}
-		return word
-	})
 }

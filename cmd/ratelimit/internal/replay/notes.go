@@ -47,6 +47,16 @@ func (e *evidence) add(req *request, caller ratelimit.Key, viaProxy bool) {
 	}
 }
 
+// warnings names the rules that had nothing to decide.
+func (r *run) warnings() (warnings []string) {
+	for _, rule := range r.outcome.Rules {
+		if rule.Requests == 0 {
+			warnings = append(warnings, fmt.Sprintf("Rule %q applies to no request of the log. Check its match and skip.", rule.Name))
+		}
+	}
+	return warnings
+}
+
 // notes says why a replay's figures may differ from what the rules would really do.
 func (r *run) notes(log *accesslog.Summary) (notes []string) {
 	if note := r.proxyNote(log.Requests); note != "" {
@@ -58,7 +68,7 @@ func (r *run) notes(log *accesslog.Summary) (notes []string) {
 	for i, rule := range r.rules.Rules() {
 		notes = append(notes, r.ruleNotes(rule, r.outcome.Rules[i], log)...)
 	}
-	if r.directory != nil && r.evidence.withAccount == 0 {
+	if r.callers.directory != nil && r.evidence.withAccount == 0 {
 		notes = append(notes, "The log has no user names and no known API keys, so rules by account were replayed by address, in the default tier.")
 	}
 	if r.evidence.unclear > 0 {
@@ -111,7 +121,11 @@ func (r *run) proxyNote(requests int) string {
 		networks = append(networks, netip.MustParsePrefix(text))
 	}
 	var private, ofCloudflare int
-	for key, n := range r.requests {
+	for id, t := range r.tallies.All {
+		if t.requests == 0 {
+			continue
+		}
+		key, n := r.keys.key(id), int(t.requests)
 		text, _, _ := strings.Cut(key.IP(), "/")
 		switch addr, _ := netip.ParseAddr(text); { // An account has no address, and is in no network.
 		case addr.IsPrivate() || addr.IsLoopback() || addr.IsUnspecified() || key.Custom(rules.HostKind) == "unix:":
@@ -132,7 +146,7 @@ func (r *run) proxyNote(requests int) string {
 		return "Most requests are from addresses of Cloudflare, so the site seems to be behind that CDN." + mend
 	case private*2 > requests:
 		return "Most requests are from private addresses, which may be those of a load balancer or another proxy." + mend
-	case len(r.requests) <= 10 && requests >= 1000 && r.evidence.withAccount == 0:
+	case r.outcome.Callers <= 10 && requests >= 1000 && r.evidence.withAccount == 0:
 		return "All requests are from ten addresses or fewer, which may be those of a CDN or a load balancer." + mend
 	}
 	return ""

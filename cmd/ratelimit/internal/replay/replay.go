@@ -3,14 +3,12 @@ package replay
 
 import (
 	"context"
-	"log/slog"
 	"net/http"
 	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
@@ -22,8 +20,8 @@ type Candidate struct {
 	Name   string
 	Config *config.Config
 
-	// Windows are the lengths of time to find peaks for, beside those of each rule's limits.
-	Windows []time.Duration
+	Shadows bool // its rules may have shadow limits, which take time to watch for
+	AnyKey  bool // each API key in one of [KeyHeaders] is an account, with no file to say so
 }
 
 // Headers returns the headers that the candidates read. The log has to be read with these.
@@ -47,105 +45,72 @@ func headersOf(rule config.Rule) (headers []string) {
 	return headers
 }
 
-// Run replays the log under each of one or more candidates, in one pass.
-func Run(log *accesslog.Log, candidates []Candidate) (*Report, error) {
+// Run replays the log under each of one or more candidates.
+func Run(log *accesslog.Log, candidates []Candidate, keys *Keys) (*Report, error) {
 	var runs []*run
 	for _, c := range candidates {
-		r, err := newRun(c, &log.Summary)
+		r, err := newRun(c, &log.Summary, keys, nil)
 		if err != nil {
 			return nil, err
 		}
 		runs = append(runs, r)
 	}
-	headers := Headers(candidates)
-	err := log.Each(func(e *accesslog.Entry) error {
-		req := newRequest(e, headers)
-		for _, r := range runs {
-			if err := r.replay(&req); err != nil {
-				return err
-			}
-		}
-		return nil
-	})
+	if err := replayAll(log, runs, keys); err != nil {
+		return nil, err
+	}
+	report := &Report{Summary: log.Summary, Notes: []string{}, Warnings: []string{}, Disputed: disputed(runs, keys)}
+	for _, r := range runs {
+		report.Candidates = append(report.Candidates, r.finish())
+		report.Notes = appendNew(report.Notes, r.notes(&log.Summary))
+		report.Warnings = appendNew(report.Warnings, r.warnings())
+	}
+	report.Totals = report.Candidates[0].Totals
+	return report, profile(log, runs)
+}
+
+// Measure finds the peaks in each of some windows, under each of a candidate's rules. It shows visit each request, with its caller.
+func Measure(log *accesslog.Log, c Candidate, keys *Keys, windows []time.Duration, visit func(ID, *accesslog.Entry)) (*Outcome, error) {
+	r, err := newRun(c, &log.Summary, keys, windows)
 	if err != nil {
 		return nil, err
 	}
+	r.visit = visit
+	if err := replayAll(log, []*run{r}, keys); err != nil {
+		return nil, err
+	}
+	return r.finish(), nil
+}
 
-	report := &Report{Summary: log.Summary, Notes: []string{}}
-	for _, r := range runs {
-		report.Candidates = append(report.Candidates, r.finish())
-		for _, note := range r.notes(&log.Summary) {
-			if !slices.Contains(report.Notes, note) {
-				report.Notes = append(report.Notes, note)
-			}
+func replayAll(log *accesslog.Log, runs []*run, keys *Keys) error {
+	return log.Each(func(e *accesslog.Entry) error {
+		req := newRequest(e, log.Headers)
+		for _, r := range runs {
+			r.replay(&req)
+		}
+		return keys.CheckSize()
+	})
+}
+
+func appendNew(list, more []string) []string {
+	for _, text := range more {
+		if !slices.Contains(list, text) {
+			list = append(list, text)
 		}
 	}
-	report.Totals = report.Candidates[0].Totals
-	return report, nil
+	return list
 }
 
 // A request is an entry as the limiter takes it.
 type request struct {
 	*accesslog.Entry
-	http *http.Request
+	headers []string // the names of the entry's
+	http    *http.Request
 }
 
-const forwardedFor = "X-Forwarded-For"
-
 func newRequest(e *accesslog.Entry, headers []string) request {
-	r := request{Entry: e, http: &http.Request{Method: e.Method, RequestURI: e.Path, Host: e.Host, RemoteAddr: e.Client}}
-	if len(headers) > 0 || e.ForwardedFor != "" {
-		r.http.Header = http.Header{forwardedFor: {e.ForwardedFor}}
-		for i, name := range headers {
-			r.http.Header[name] = []string{e.Headers[i]}
-		}
-	}
+	r := request{e, headers, &http.Request{Method: e.Method, RequestURI: e.Path, Host: e.Host, RemoteAddr: e.Client, Header: headerOf(e, headers)}}
 	if _, err := netip.ParseAddr(e.Client); err != nil {
 		r.http = r.http.WithContext(rules.FromHostName(context.Background(), e.Client))
 	}
 	return r
-}
-
-// Clients finds who the requests of a log are from, as a limiter with the same trusted proxies would.
-type Clients struct {
-	limiter *ratelimit.Limiter
-	byIP    *ratelimit.Rule // nil if no proxy is trusted
-}
-
-// NewClients takes networks that have been checked.
-func NewClients(trustedProxies []string) *Clients {
-	c := &Clients{limiter: ratelimit.New(ratelimit.Config{TrustedProxies: trustedProxies, Logger: slog.New(slog.DiscardHandler)})}
-	if trustedProxies != nil {
-		c.byIP = c.limiter.Rule("client", ratelimit.ByIP(), ratelimit.Unlimited())
-	}
-	return c
-}
-
-// Of returns the key of an entry's client, and whether a trusted proxy named it.
-func (c *Clients) Of(e *accesslog.Entry) (key ratelimit.Key, viaProxy bool) {
-	addr, err := netip.ParseAddr(e.Client)
-	if err != nil {
-		return ratelimit.CustomKey(rules.HostKind, e.Client), false
-	}
-	if c.byIP == nil || e.ForwardedFor == "" {
-		return c.limiter.IPKey(addr), false
-	}
-	v := c.byIP.Check(http.Header{}, &http.Request{RemoteAddr: e.Client, Header: http.Header{forwardedFor: {e.ForwardedFor}}})
-	defer v.Done()
-	key = c.byIP.Decision(v.Request().Context()).Key
-	return key, key != c.limiter.IPKey(addr)
-}
-
-// NameOf returns a key as reports show it. An address or a host name stands alone, and any other key has its kind.
-func NameOf(key ratelimit.Key) string {
-	text := key.String()
-	for _, prefix := range []string{"ip:", "custom." + rules.HostKind + ":", "custom.all:"} {
-		if name, ok := strings.CutPrefix(text, prefix); ok {
-			return name
-		}
-	}
-	if key.Account() == "" { // It has the value of a header, which may be a secret.
-		return accesslog.WithoutSecrets(text)
-	}
-	return text
 }

@@ -27,17 +27,21 @@ func lines(n int, client, user string, second int, request string, status int) s
 }
 
 func replayed(t *testing.T, configuration, text string) *Report {
+	report, err := tryReplay(t, configuration, text)
+	require.NoError(t, err)
+	return report
+}
+
+func tryReplay(t *testing.T, configuration, text string) (*Report, error) {
 	c, err := config.Parse(configuration)
 	require.NoError(t, err)
-	candidates := []Candidate{{Config: c}}
+	candidates := []Candidate{{Config: c, Shadows: true}}
 	path := filepath.Join(t.TempDir(), "access.log")
 	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
 	log, err := accesslog.Read([]string{path}, accesslog.Options{Headers: Headers(candidates)})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, log.Close()) })
-	report, err := Run(log, candidates)
-	require.NoError(t, err)
-	return report
+	return Run(log, candidates, new(Keys))
 }
 
 func TestARequestThatTwoRulesRefuseCountsForBothAndOnceInAll(t *testing.T) {
@@ -90,7 +94,8 @@ func TestAGaugeIsBoundedAndOnlyOverstates(t *testing.T) {
 	const window = 60_000
 	for _, hits := range []int{200, 3000} {
 		random := rand.New(rand.NewPCG(1, 2))
-		var g gauge
+		m := newMeter(window)
+		g := m.gauges.At(7)
 		var times []int64
 		var now int64
 		exact, ofLongerWindow := 0, 0
@@ -101,34 +106,35 @@ func TestAGaugeIsBoundedAndOnlyOverstates(t *testing.T) {
 		for range hits {
 			now += random.Int64N(int64(4 * window / hits))
 			times = append(times, now)
-			g.add(now, window, 1)
+			m.add(7, now)
+			m.add(ID(8+random.IntN(5000)), now)
 			exact, ofLongerWindow = max(exact, within(window)), max(ofLongerWindow, within(window+window/exactHits))
-			require.LessOrEqual(t, len(g.hits), 2*exactHits+1)
+			require.LessOrEqual(t, len(m.merged[7]), exactHits+2)
 		}
 		if hits < exactHits {
-			assert.Equal(t, exact, g.peak)
+			assert.Equal(t, exact, int(g.peak))
 		}
-		assert.GreaterOrEqual(t, g.peak, exact)
-		assert.LessOrEqual(t, g.peak, ofLongerWindow)
+		assert.GreaterOrEqual(t, int(g.peak), exact)
+		assert.LessOrEqual(t, int(g.peak), ofLongerWindow)
 	}
 }
 
 func TestAHitLeavesAGaugeAfterExactlyAWindow(t *testing.T) {
-	for second, want := range map[int64]int{999: 5, 1000: 3} {
-		var g gauge
-		g.add(0, 1000, 2)
-		g.add(second, 1000, 3)
-		assert.Equal(t, want, g.peak, second)
+	for second, want := range map[int64]int{999: 2, 1000: 1} {
+		m := newMeter(1000)
+		m.add(0, 0)
+		m.add(0, second)
+		assert.EqualValues(t, want, m.gauges.At(0).peak, second)
 	}
 }
 
 func TestPeaksListTheBusiestKeysInAFixedOrder(t *testing.T) {
-	meters := map[ratelimit.Key]Meter{ratelimit.AccountKey("top"): {{peak: 9}}}
+	p, keys := newPeaks(time.Minute, 1), new(Keys)
 	for i := range 30 {
-		meters[ratelimit.AccountKey(fmt.Sprintf("%02d", i))] = Meter{{peak: 2}}
+		p.meter.gauges.At(keys.ID(ratelimit.AccountKey(fmt.Sprintf("%02d", i)))).peak = 2
 	}
-	p := newPeaks(time.Minute)
-	p.summarize(meters, 0)
+	p.meter.gauges.At(keys.ID(ratelimit.AccountKey("top"))).peak = 9
+	p.summarize(keys)
 	assert.Equal(t, []PeakCount{{2, 30}, {9, 1}}, p.Counts)
 	assert.Equal(t, []int{31, 1, 0}, []int{p.Over(1), p.Over(2), p.Over(9)})
 	require.Len(t, p.Busiest, maxBusiest)
@@ -145,4 +151,58 @@ func TestATimelineCoversItsLogInRoundSteps(t *testing.T) {
 		assert.WithinRange(t, from, first.Start, first.End.Add(-1), length)
 		assert.WithinRange(t, from.Add(length), last.Start, last.End.Add(-1), length)
 	}
+}
+
+func TestKeysKeepTheirNumbersInLittleMemory(t *testing.T) {
+	const n = 100_000
+	var keys Keys
+	for i := range 2 * n {
+		require.EqualValues(t, i%n, keys.ID(ratelimit.AccountKey(fmt.Sprint(i%n))))
+	}
+	assert.Equal(t, "account:4711", keys.Name(4711))
+	assert.Less(t, cap(keys.texts)+8*cap(keys.ends)+4*len(keys.slots), 40*n)
+}
+
+func TestTooManyCallersAreRefused(t *testing.T) {
+	defer func(was int) { maxKeys = was }(maxKeys)
+	maxKeys = 1
+	_, err := tryReplay(t, "rules: {api: 1/m}", lines(1, "192.0.2.1", "-", 0, "GET /", 200)+lines(1, "192.0.2.2", "-", 0, "GET /", 200))
+	assert.ErrorContains(t, err, "more than 1 callers; take a shorter stretch")
+}
+
+func TestAProfileHasAllOfACallersRequests(t *testing.T) {
+	var scan strings.Builder
+	for i := range 3 * routesCounted {
+		scan.WriteString(lines(1, "192.0.2.3", "-", 0, fmt.Sprintf("GET /%c/%c", 'a'+i%26, 'A'+i/26%26), 404))
+	}
+	o := replayed(t, "rules: {api: 10/m}", lines(3, "192.0.2.1", "-", 0, "GET /items/17", 200)+lines(217, "192.0.2.1", "-", 1, "POST /login", 401)+
+		lines(9, "192.0.2.2", "-", 0, "GET /", 200)+scan.String()+lines(5, "192.0.2.3", "-", 1, "GET /late", 200)).Candidates[0]
+	assert.Equal(t, Part[string]{"GET /late", 5}, o.Affected[0].Routes[0])
+	assert.Equal(t, Profile{Routes: []Part[string]{{"POST /login", 217}, {"GET /items/{id2}", 3}}, Statuses: []Part[int]{{401, 217}, {200, 3}}}, o.Affected[1].Profile)
+	assert.Equal(t, []*Passer{{"192.0.2.2", 9, 90, Profile{Routes: []Part[string]{{"GET /{$}", 9}}, Statuses: []Part[int]{{200, 9}}}}}, o.Passing)
+}
+
+func TestPeaksDecideOnlyUnderOnePlainLimit(t *testing.T) {
+	text := lines(8, "192.0.2.1", "-", 0, "GET /", 200) + lines(4, "192.0.2.2", "-", 0, "GET /", 200)
+	for rules, c := range map[string]struct {
+		decides bool
+		nearest int
+	}{
+		"api: 5/m":                           {true, 80},
+		"api: 5/m burst 4":                   {false, 100},
+		"api: 5/m; 100/h":                    {false, 80},
+		"api: 5/m, other: 6/m":               {false, 80},
+		"api: {limits: 12/m, key: everyone}": {false, 0},
+		"api: {limits: 5/m, overrides: {'ip:192.0.2.2': 8/m}}": {false, 50},
+	} {
+		o := replayed(t, "rules: {"+rules+"}", text).Candidates[0]
+		assert.Equal(t, []any{c.decides, c.nearest}, []any{o.Rules[0].Peaks[0].Decides, o.Passing[0].Nearest}, rules)
+	}
+}
+
+func TestShadowLimitsAreReplayedAndAnIdleRuleIsNamed(t *testing.T) {
+	r := replayed(t, "rules: {api: {limits: 5/m, shadow: 2/m}, typo: {limits: 1/m, match: [/lgoin]}}", lines(8, "192.0.2.1", "-", 0, "GET /", 200))
+	shadow := r.Candidates[0].Rules[0].Shadow
+	assert.Equal(t, []any{3, 3, 1, []string{"192.0.2.1"}}, []any{r.Refused, shadow.Refused, shadow.KeysRefused, shadow.MostRefused})
+	assert.Equal(t, []string{`Rule "typo" applies to no request of the log. Check its match and skip.`}, r.Warnings)
 }

@@ -3,7 +3,6 @@ package replay
 import (
 	"time"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 )
 
@@ -12,8 +11,17 @@ type Report struct {
 	accesslog.Summary
 	Totals // of the first candidate
 
-	Notes      []string   `json:"notes"` // what the log cannot show
+	Warnings   []string   `json:"warnings"` // why the result may not be what was asked for
+	Notes      []string   `json:"notes"`    // what the log cannot show
 	Candidates []*Outcome `json:"candidates"`
+	Disputed   []Dispute  `json:"disputed"` // the most refused first
+}
+
+// A Dispute is a caller whom some candidates refuse, and others do not.
+type Dispute struct {
+	Caller   string `json:"caller"`
+	Requests int    `json:"requests"`
+	Refused  []int  `json:"refused"` // by each candidate
 }
 
 // Totals are the headline figures of a candidate.
@@ -30,6 +38,7 @@ type Outcome struct {
 	Totals
 	Rules    []*Rule   `json:"rules"`
 	Affected []*Caller `json:"affected"` // every caller who was refused, the most refused first
+	Passing  []*Passer `json:"passing"`  // of the others, the busiest and those nearest to a limit
 	Timeline []Period  `json:"timeline"`
 }
 
@@ -46,8 +55,16 @@ type Rule struct {
 
 	Peaks []*Peaks `json:"peaks"`
 
-	// Meters has the peaks of each key, in the order of Peaks.
-	Meters map[ratelimit.Key]Meter `json:"-"`
+	Shadow *Shadow `json:"shadow,omitempty"` // if it has shadow limits, and they saw a request
+}
+
+// A Shadow is what a rule's shadow limits would have refused, of the requests that passed.
+type Shadow struct {
+	Refused     int      `json:"refused"`
+	KeysRefused int      `json:"keys_refused"`
+	MostRefused []string `json:"most_refused"`
+
+	refused Column[uint32]
 }
 
 // Refusals are how many requests were refused, and when.
@@ -65,7 +82,7 @@ func (r *Refusals) add(at time.Time) {
 	r.Last = at
 }
 
-// A Caller is an account, or else an address, that was refused.
+// A Caller is an account, or else an address, that was refused. Beyond [MaxProfiles], its profile has only an agent.
 type Caller struct {
 	Name     string `json:"caller"`
 	Requests int    `json:"requests"`
@@ -73,9 +90,18 @@ type Caller struct {
 	Banned bool          `json:"banned"`
 	Rules  []*CallerRule `json:"rules"` // that refused it
 
-	// These are from its first refused request.
-	Route string `json:"route"`
-	Agent string `json:"agent,omitempty"`
+	Route string `json:"route"` // of its first refused request
+	Profile
+
+	ID ID `json:"-"`
+}
+
+// A Passer is a caller who was never refused.
+type Passer struct {
+	Name     string `json:"caller"`
+	Requests int    `json:"requests"`
+	Nearest  int    `json:"nearest"` // the highest percentage that it used of any limit of its own
+	Profile
 }
 
 // A CallerRule is what one rule did to a caller.
@@ -86,8 +112,8 @@ type CallerRule struct {
 	Key     string   `json:"key"`   // that was refused first, which need not be the caller's own
 	Peaks   []string `json:"peaks"` // of that key, such as "412/m"
 
-	rule  *Rule
-	meter Meter
+	rule *Rule
+	key  ID
 }
 
 // A Period is a step of the timeline.

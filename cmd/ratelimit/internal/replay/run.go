@@ -3,7 +3,6 @@ package replay
 import (
 	"cmp"
 	"context"
-	"fmt"
 	"log/slog"
 	"math"
 	"net/http"
@@ -14,41 +13,37 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/memstore"
 )
 
-// MaxCallers bounds the callers of a replay, and the keys of each rule, since each takes some memory until the end.
-const MaxCallers = 10_000_000
-
-// ErrTooManyCallers is the error for a log with more than [MaxCallers].
-var ErrTooManyCallers = fmt.Errorf("the log has more than %d callers; take a shorter stretch of it", MaxCallers)
-
-// sweepEvery is the least number of requests between two sweeps of the meters.
-const sweepEvery = 100_000
-
 // A run is the replay of one candidate.
 type run struct {
-	outcome   Outcome
-	rules     *rules.Logged
-	clients   *Clients
-	directory *accounts.Directory // nil if no rule is by account
-	now       time.Time
+	outcome Outcome
+	rules   *rules.Logged
+	callers *Callers
+	keys    *Keys
+	visit   func(ID, *accesslog.Entry) // may be nil
+	now     time.Time
 
-	requests   map[ratelimit.Key]int // of each caller
-	affected   map[ratelimit.Key]*Caller
-	period     int // the index of the present one in the timeline
-	untilSweep int
-	evidence   evidence
+	tallies  Column[tally]
+	affected map[ID]*Caller
+	profiles map[ratelimit.Key]*Profile // of the callers who are listed
+	period   int                        // the index of the present one in the timeline
+	evidence evidence
 }
 
-func newRun(c Candidate, log *accesslog.Summary) (_ *run, err error) {
+// A tally is all that is kept of a caller who is not refused, beside its peaks.
+type tally struct {
+	requests uint32
+	nearest  uint8 // see [Passer]
+}
+
+func newRun(c Candidate, log *accesslog.Summary, keys *Keys, windows []time.Duration) (_ *run, err error) {
 	r := &run{
-		outcome: Outcome{Name: c.Name, Affected: []*Caller{}, Timeline: newTimeline(log.From, log.To)},
-		clients: NewClients(c.Config.Server.TrustedProxies), now: log.From,
-		requests: map[ratelimit.Key]int{}, affected: map[ratelimit.Key]*Caller{},
+		outcome: Outcome{Name: c.Name, Affected: []*Caller{}, Passing: []*Passer{}, Timeline: newTimeline(log.From, log.To)},
+		callers: NewCallers(c), keys: keys, now: log.From, affected: map[ID]*Caller{}, profiles: map[ratelimit.Key]*Profile{},
 		evidence: evidence{withHeader: map[string]bool{}, trustsProxies: len(c.Config.Server.TrustedProxies) > 0},
 	}
 	clock := func() time.Time { return r.now }
@@ -59,19 +54,18 @@ func newRun(c Candidate, log *accesslog.Summary) (_ *run, err error) {
 		Headers:        ratelimit.Headers{NoXRateLimit: true, NoRetryAfter: true},
 		Logger:         slog.New(slog.DiscardHandler),
 	})
-	directory := accounts.Offline(c.Config.Accounts)
-	if r.rules, err = rules.ForLog(limiter, c.Config, directory); err != nil {
+	if r.rules, err = rules.ForLog(limiter, c.Config, accounts.Offline(c.Config.Accounts)); err != nil {
 		return nil, err
 	}
 	for _, rule := range r.rules.Rules() {
-		if slices.Contains(rule.Key, config.KeyAccount) {
-			r.directory = directory
-		}
 		limits, err := defaultLimits(rule)
 		if err != nil {
 			return nil, err
 		}
-		r.outcome.Rules = append(r.outcome.Rules, newRule(rule, limits, c.Windows))
+		r.outcome.Rules = append(r.outcome.Rules, newRule(rule, limits, windows))
+	}
+	if c.Shadows {
+		limiter.Observe(r.countShadow)
 	}
 	return r, nil
 }
@@ -87,12 +81,12 @@ func defaultLimits(rule *rules.Rule) (limits []ratelimit.Limit, _ error) {
 
 func newRule(settings *rules.Rule, limits []ratelimit.Limit, windows []time.Duration) *Rule {
 	_, plain := settings.Policies.(ratelimit.Policy)
-	rule := &Rule{Name: settings.Name, Limits: "unlimited", Tiered: !plain, Peaks: []*Peaks{}, Meters: map[ratelimit.Key]Meter{}}
+	rule := &Rule{Name: settings.Name, Limits: "unlimited", Tiered: !plain, Peaks: []*Peaks{}}
 	if limits != nil {
 		rule.Limits = ratelimit.Allow(limits...).String()
 	}
 	for _, window := range windows {
-		rule.Peaks = append(rule.Peaks, newPeaks(window))
+		rule.Peaks = append(rule.Peaks, newPeaks(window, settings.Cost))
 	}
 	for _, limit := range limits {
 		if strings.Contains(limit.String(), "in flight") {
@@ -100,34 +94,46 @@ func newRule(settings *rules.Rule, limits []ratelimit.Limit, windows []time.Dura
 		}
 		i := slices.IndexFunc(rule.Peaks, func(p *Peaks) bool { return p.Window == limit.Window() })
 		if i < 0 {
-			i, rule.Peaks = len(rule.Peaks), append(rule.Peaks, newPeaks(limit.Window()))
+			i, rule.Peaks = len(rule.Peaks), append(rule.Peaks, newPeaks(limit.Window(), settings.Cost))
 		}
 		rule.Peaks[i].Limit, rule.Peaks[i].Sliding = limit, limit.String() == rule.Peaks[i].Rate(limit.Count())
 	}
 	return rule
 }
 
-func (r *run) replay(req *request) error {
+func (r *run) replay(req *request) {
 	r.now = req.Start
-	key, viaProxy := r.clients.Of(req.Entry)
+	key, account, viaProxy := r.callers.Of(req.Entry, req.headers)
 	httpRequest := req.http
-	if caller := r.accountOf(req); caller.Account != "" {
-		key, httpRequest = ratelimit.AccountKey(caller.Account), req.http.WithContext(accounts.As(req.http.Context(), caller))
+	if account.Account != "" {
+		httpRequest = req.http.WithContext(accounts.As(req.http.Context(), account))
 	}
 	if r.rules.ByRoute() {
 		httpRequest.URL = routes.ParseTarget(req.Path)
 	}
-	r.requests[key]++
+	id := r.keys.ID(key)
+	t := r.tallies.At(id)
+	t.requests++
 	r.evidence.add(req, key, viaProxy)
+	if r.visit != nil {
+		r.visit(id, req.Entry)
+	}
 
 	// A request that got no response, or whose status is not logged, counts as one that succeeded.
-	status, mostKeys := cmp.Or(req.Status, http.StatusOK), len(r.requests)
+	status := cmp.Or(req.Status, http.StatusOK)
 	admitted := r.rules.Decide(httpRequest, status, func(i int, d *ratelimit.Decision) {
-		rule := r.outcome.Rules[i]
-		meter := rule.measure(d, r.now, r.rules.Rules()[i].Counts(status))
-		mostKeys = max(mostKeys, len(rule.Meters))
+		rule, limited, counts := r.outcome.Rules[i], id, r.rules.Rules()[i].Counts(status)
+		if d.Key != key {
+			limited = r.keys.ID(d.Key)
+		} else if counts {
+			t.nearest = max(t.nearest, percentUsed(d))
+		}
+		rule.Requests++
+		for j := 0; counts && j < len(rule.Peaks); j++ {
+			rule.Peaks[j].meter.add(limited, r.now.UnixMilli())
+		}
 		if !d.Allowed {
-			rule.refuse(r.caller(key, req), d, meter, r.now)
+			r.refuse(r.caller(id, req), rule, limited, d)
 		}
 	})
 	for r.period+1 < len(r.outcome.Timeline) && !r.now.Before(r.outcome.Timeline[r.period].End) {
@@ -138,59 +144,36 @@ func (r *run) replay(req *request) error {
 	if !admitted {
 		period.Refused++
 		r.outcome.Refused++
-		r.caller(key, req).add(r.now)
+		r.caller(id, req).add(r.now)
 	}
-	r.untilSweep--
-	if r.untilSweep < 0 {
-		r.untilSweep = max(sweepEvery, r.sweep())
-	}
-	if mostKeys > MaxCallers {
-		return ErrTooManyCallers
-	}
-	return nil
 }
 
-// accountOf returns the account that the log shows for a request, if a rule needs it.
-func (r *run) accountOf(req *request) accounts.Caller {
-	if r.directory == nil {
-		return accounts.Caller{}
+// percentUsed asks the limiter's own decision, so it is right for any tier, override and algorithm.
+func percentUsed(d *ratelimit.Decision) (percent uint8) {
+	for i := range d.Limits {
+		if u := &d.Limits[i]; u.Capacity > 0 {
+			percent = max(percent, uint8(min(100*float64(u.Used)/float64(u.Capacity), 100)))
+		}
 	}
-	user := req.User
-	if req.Status == http.StatusUnauthorized { // Servers log the name that came with a wrong password too.
-		user = ""
-	}
-	return r.directory.Logged(req.http.Header, user)
+	return percent
 }
 
-// caller returns the tally of a caller who is being refused.
-func (r *run) caller(key ratelimit.Key, req *request) *Caller {
-	c := r.affected[key]
+// caller returns the record of a caller who is being refused.
+func (r *run) caller(id ID, req *request) *Caller {
+	c := r.affected[id]
 	if c == nil {
-		c = &Caller{Name: NameOf(key), Route: req.Method + " " + accesslog.WithoutSecrets(req.Path), Agent: req.Agent}
-		r.affected[key] = c
+		c = &Caller{Name: r.keys.Name(id), Route: req.Method + " " + accesslog.WithoutSecrets(req.Path), ID: id}
+		c.Agent = strings.Clone(accesslog.WithoutSecrets(req.Agent))
+		r.affected[id] = c
 	}
 	return c
 }
 
-// measure counts a request that the rule applies to, and returns the meter of its key.
-func (rule *Rule) measure(d *ratelimit.Decision, now time.Time, counts bool) Meter {
-	rule.Requests++
-	meter, known := rule.Meters[d.Key]
-	if !known {
-		meter = make(Meter, len(rule.Peaks))
-		rule.Meters[d.Key] = meter
-	}
-	for i := 0; counts && i < len(meter); i++ {
-		meter[i].add(now.UnixMilli(), rule.Peaks[i].Window.Milliseconds(), d.Cost)
-	}
-	return meter
-}
-
-func (rule *Rule) refuse(c *Caller, d *ratelimit.Decision, meter Meter, now time.Time) {
-	rule.add(now)
+func (r *run) refuse(c *Caller, rule *Rule, limited ID, d *ratelimit.Decision) {
+	rule.add(r.now)
 	i := slices.IndexFunc(c.Rules, func(r *CallerRule) bool { return r.rule == rule })
 	if i < 0 {
-		i, c.Rules = len(c.Rules), append(c.Rules, &CallerRule{Name: rule.Name, Key: NameOf(d.Key), Peaks: []string{}, rule: rule, meter: meter})
+		i, c.Rules = len(c.Rules), append(c.Rules, &CallerRule{Name: rule.Name, Key: r.keys.Name(limited), Peaks: []string{}, rule: rule, key: limited})
 		rule.CallersRefused++
 	}
 	c.Rules[i].Refused++
@@ -200,39 +183,17 @@ func (rule *Rule) refuse(c *Caller, d *ratelimit.Decision, meter Meter, now time
 	}
 }
 
-// sweep frees the hits of keys that have gone quiet, and returns how many keys it has looked at.
-func (r *run) sweep() (keys int) {
-	for _, rule := range r.outcome.Rules {
-		keys += len(rule.Meters)
-		for _, meter := range rule.Meters {
-			for i := range meter {
-				meter[i].expire(r.now.UnixMilli(), rule.Peaks[i].Window.Milliseconds())
-			}
-		}
+// countShadow is the limiter's observer. Shadow limits show in nothing but its events.
+func (r *run) countShadow(_ context.Context, e ratelimit.Event) {
+	if e.Kind != ratelimit.EventDecision || !e.Decision.Shadow {
+		return
 	}
-	return keys
-}
-
-func (r *run) finish() *Outcome {
-	o := r.outcome // a copy, so that the limiter can be collected
-	o.Callers, o.CallersRefused = len(r.requests), len(r.affected)
-	for key, c := range r.affected {
-		c.Requests = r.requests[key]
-		if c.Banned {
-			o.CallersBanned++
-		}
-		for _, by := range c.Rules {
-			for i, p := range by.rule.Peaks {
-				by.Peaks = append(by.Peaks, p.Rate(by.meter.Peak(i)))
-			}
-		}
-		o.Affected = append(o.Affected, c)
+	rule := r.outcome.Rules[slices.IndexFunc(r.outcome.Rules, func(rule *Rule) bool { return rule.Name == e.Decision.Rule })]
+	if rule.Shadow == nil {
+		rule.Shadow = &Shadow{MostRefused: []string{}}
 	}
-	slices.SortFunc(o.Affected, func(a, b *Caller) int { return cmp.Or(b.Refused-a.Refused, strings.Compare(a.Name, b.Name)) })
-	for _, rule := range o.Rules {
-		for i, p := range rule.Peaks {
-			p.summarize(rule.Meters, i)
-		}
+	if e.Decision.Reason != "" {
+		rule.Shadow.Refused++
+		*rule.Shadow.refused.At(r.keys.ID(e.Decision.Key))++
 	}
-	return &o
 }

@@ -15,8 +15,8 @@ import (
 )
 
 const (
-	callersInSight = 10  // the rest are behind a summary that opens
-	callersOnPage  = 500 // for each candidate
+	callersInSight = 10                 // the rest are behind a summary that opens
+	callersOnPage  = replay.MaxProfiles // for each candidate
 )
 
 var (
@@ -44,9 +44,12 @@ func WritePage(w io.Writer, r *replay.Report, s *suggest.Suggestion) error {
 	page, err := template.New("page").Funcs(template.FuncMap{
 		"plain": plain, "cut": cut, "number": number, "count": count, "percent": percent, "share": share, "between": between,
 		"headline": headline, "verdict": verdict, "skipped": skipped, "limitsOf": limitsOf, "refusedBy": refusedBy, "windowName": windowName,
+		"refusers": refusers, "routesOf": routesOf, "statusesOf": statusesOf, "conductOf": conductOf, "stopped": stopped, "nearest": nearest, "shadowOf": shadowOf,
 		"worstPeriod": worstPeriod, "timePlots": timePlots, "peakBars": peakBars, "peaksJSON": peaksJSON,
 		"firstCallers": rows(0, callersInSight), "moreCallers": rows(callersInSight, callersOnPage),
-		"unlisted": func(o *replay.Outcome) int { return max(len(o.Affected)-callersOnPage, 0) },
+		"unlisted": func(length int) int { return max(length-callersOnPage, 0) },
+		"outliers": func(s *suggest.Suggestion) []suggest.Outlier { return first(callersOnPage, s.Outliers) },
+		"disputes": func() []replay.Dispute { return first(callersOnPage, r.Disputed) },
 		"last":     func(periods []replay.Period) replay.Period { return periods[len(periods)-1] },
 		"moment":   func(t time.Time) string { return between(t, t) },
 	}).Parse(pageHTML)
@@ -56,12 +59,12 @@ func WritePage(w io.Writer, r *replay.Report, s *suggest.Suggestion) error {
 	scriptHash := sha256.Sum256([]byte(pageJS))
 	return page.Execute(w, struct {
 		*replay.Report
-		Suggestion *suggest.Suggestion
-		AlwaysTrue string
-		Style      template.CSS
-		Script     template.JS
-		ScriptHash string
-	}{r, s, alwaysTrue, template.CSS(pageCSS), template.JS(pageJS), base64.StdEncoding.EncodeToString(scriptHash[:])})
+		Suggestion            *suggest.Suggestion
+		AlwaysTrue, ByAccount string
+		Style                 template.CSS
+		Script                template.JS
+		ScriptHash            string
+	}{r, s, alwaysTrue, byAccount, template.CSS(pageCSS), template.JS(pageJS), base64.StdEncoding.EncodeToString(scriptHash[:])})
 }
 
 // peaksJSON is what the page's script needs to try another limit.

@@ -14,9 +14,16 @@ for (const box of document.querySelectorAll('.try')) {
 		const more = over > named.length ? `, and ${(over - named.length).toLocaleString('en')} more` : '';
 		output.textContent = over === 0
 			? `${limit}/${peaks.per} would refuse nobody.`
-			: `${limit}/${peaks.per} would refuse ${over.toLocaleString('en')} of ${peaks.keys.toLocaleString('en')} callers: ${named.join(', ')}${more}.`;
+			: `${limit}/${peaks.per} would refuse ${over.toLocaleString('en')} of ${Number(box.dataset.callers).toLocaleString('en')} callers: ${named.join(', ')}${more}.`;
 	};
 	input.addEventListener('input', show);
 	box.hidden = false;
 	show();
 }
+
+// Paper has nothing to open, so it gets every list.
+addEventListener('beforeprint', () => {
+	const closed = document.querySelectorAll('details:not([open])');
+	closed.forEach(list => { list.open = true; });
+	addEventListener('afterprint', () => closed.forEach(list => { list.open = false; }), {once: true});
+});

@@ -4,38 +4,36 @@ import (
 	"math"
 	"slices"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
 )
 
 // A timePlot is one figure of each period, as bars.
 type timePlot struct {
 	Class, Title string
-	Max          int
-	Bars         []timeBar
+	Max          int       // the value of a bar of full height
+	Heights      []float64 // in percent
 }
 
-type timeBar struct {
-	replay.Period
-	Height float64 // in percent
-}
-
-func timePlots(periods []replay.Period) []timePlot {
-	return []timePlot{
-		newTimePlot("refused", "Refused requests", periods, func(p replay.Period) int { return p.Refused }),
-		newTimePlot("all", "All requests", periods, func(p replay.Period) int { return p.Requests }),
+// timePlots returns a plot of all requests, and one of each candidate's refusals. Those share a scale.
+func timePlots(candidates []*replay.Outcome) []timePlot {
+	var mostRequests, mostRefused int
+	for _, o := range candidates {
+		for _, p := range o.Timeline {
+			mostRequests, mostRefused = max(mostRequests, p.Requests), max(mostRefused, p.Refused)
+		}
 	}
-}
-
-func newTimePlot(class, title string, periods []replay.Period, value func(replay.Period) int) timePlot {
-	plot := timePlot{Class: class, Title: title}
-	for _, p := range periods {
-		plot.Max = max(plot.Max, value(p))
+	plots := []timePlot{{Class: "all", Title: "All requests", Max: mostRequests}}
+	for _, p := range candidates[0].Timeline {
+		plots[0].Heights = append(plots[0].Heights, barSize(float64(p.Requests), float64(mostRequests)))
 	}
-	for _, p := range periods {
-		plot.Bars = append(plot.Bars, timeBar{p, barSize(float64(value(p)), float64(plot.Max))})
+	for _, o := range candidates {
+		plot := timePlot{Class: "refused", Title: "Refused under " + plain(o.Name), Max: mostRefused}
+		for _, p := range o.Timeline {
+			plot.Heights = append(plot.Heights, barSize(float64(p.Refused), float64(mostRefused)))
+		}
+		plots = append(plots, plot)
 	}
-	return plot
+	return plots
 }
 
 // barSize is in percent, and keeps the least value above zero in sight.
@@ -51,15 +49,15 @@ type peakBar struct {
 	From, To int
 	Keys     int
 	Above    int     // the keys whose peak is above To
-	Width    float64 // in percent, on a logarithmic scale
+	Width    float64 // in percent, on a logarithmic scale up to all keys
 
 	OverLimit, EndsAtLimit bool
 }
 
-// peakBars divides the keys at 1, 2, 5, 10, 20 and so on, and at the limit.
+// peakBars divides the keys at 1, 2, 5, 10, 20 and so on, and at the limit if the peaks decide it.
 func peakBars(p *replay.Peaks) (bars []peakBar) {
 	limit := -1
-	if p.Limit != (ratelimit.Limit{}) {
+	if p.Decides {
 		limit = p.Limit.Count()
 	}
 	ends := []int{1}
@@ -71,16 +69,14 @@ func peakBars(p *replay.Peaks) (bars []peakBar) {
 		slices.Sort(ends)
 	}
 
-	from, most := 1, 0
+	from := 1
 	for _, to := range ends {
 		bar := peakBar{From: min(from, to), To: to, Keys: p.Over(from-1) - p.Over(to), Above: p.Over(to), OverLimit: limit >= 0 && to > limit, EndsAtLimit: to == limit}
+		bar.Width = barSize(math.Log1p(float64(bar.Keys)), math.Log1p(float64(p.Keys)))
 		if bar.Keys > 0 || bar.EndsAtLimit || len(bars) > 0 {
 			bars = append(bars, bar)
 		}
-		from, most = to+1, max(most, bar.Keys)
-	}
-	for i := range bars {
-		bars[i].Width = barSize(math.Log1p(float64(bars[i].Keys)), math.Log1p(float64(most)))
+		from = to + 1
 	}
 	return bars
 }

@@ -53,7 +53,8 @@ func refusing(callers int) *replay.Report {
 		name := fmt.Sprint("account:", i)
 		o.Affected = append(o.Affected, &replay.Caller{
 			Name: name, Requests: 2, Route: "GET /<b>", Refusals: replay.Refusals{Refused: 1, First: noon, Last: noon},
-			Rules: []*replay.CallerRule{{Name: "default", Key: name, Peaks: []string{"2/m"}}},
+			Profile: replay.Profile{Routes: []replay.Part[string]{{Value: "GET /{$}", Requests: 2}}, Statuses: []replay.Part[int]{{Value: 401, Requests: 2}}},
+			Rules:   []*replay.CallerRule{{Name: "default", Key: name, Peaks: []string{"2/m"}}},
 		})
 	}
 	return &replay.Report{Summary: accesslog.Summary{Requests: 2 * callers, From: noon, To: noon}, Totals: o.Totals, Candidates: []*replay.Outcome{o}}
@@ -66,6 +67,7 @@ Under 1/m: 1 request (50.0%) would be refused, from 1 caller (100%).
 
   CALLER      REFUSED   PEAK   WHEN                  FIRST REFUSED
   account:0   1 of 2    2/m    2026-03-28 12:00:00   GET /<b>
+      2 to GET /; 2 got 401
 
   The worst time is 2026-03-28 12:00:00 to 12:00:01, with 1 of 2 requests refused.
 
@@ -100,11 +102,11 @@ func TestThePageEscapesTheLogAndAllowsItsOwnScript(t *testing.T) {
 
 func TestPeakBarsDivideAtRoundNumbersAndAtTheLimit(t *testing.T) {
 	assert.Equal(t, []peakBar{
-		{From: 3, To: 5, Keys: 99, Above: 10, Width: 100},
-		{From: 6, To: 7, Keys: 9, Above: 1, Width: 50, EndsAtLimit: true},
+		{From: 3, To: 5, Keys: 99, Above: 10, Width: 98},
+		{From: 6, To: 7, Keys: 9, Above: 1, Width: 49, EndsAtLimit: true},
 		{From: 8, To: 10, Above: 1, OverLimit: true},
-		{From: 11, To: 20, Keys: 1, Width: 15.1, OverLimit: true},
-	}, peakBars(&replay.Peaks{Limit: ratelimit.PerMinute(7), Max: 11, Counts: []replay.PeakCount{{Peak: 3, Keys: 99}, {Peak: 7, Keys: 9}, {Peak: 11, Keys: 1}}}))
+		{From: 11, To: 20, Keys: 1, Width: 14.7, OverLimit: true},
+	}, peakBars(&replay.Peaks{Limit: ratelimit.PerMinute(7), Decides: true, Keys: 109, Max: 11, Counts: []replay.PeakCount{{Peak: 3, Keys: 99}, {Peak: 7, Keys: 9}, {Peak: 11, Keys: 1}}}))
 }
 
 func TestTheLeastValueStaysInSight(t *testing.T) {

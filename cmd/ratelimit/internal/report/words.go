@@ -13,11 +13,14 @@ import (
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/suggest"
 )
 
 // This file has the wording that the terminal and the page share.
 
 const alwaysTrue = "A log shows what callers did without these limits. Once refused, some would retry and some would slow down."
+
+const byAccount = `The log has user names or API keys. To limit by account, add "accounts" to the file, and use the following rules instead.`
 
 // plain makes text from a log safe to show. What could move a terminal's cursor or reorder a line becomes an escape, such as \x1b.
 func plain(text string) string {
@@ -129,6 +132,71 @@ func refusedBy(c *replay.Caller, o *replay.Outcome) string {
 		parts = append(parts, text)
 	}
 	return strings.Join(parts, "; ")
+}
+
+// refusers names the candidates that refuse a caller, with how many requests each does.
+func refusers(d replay.Dispute, candidates []*replay.Outcome) string {
+	var parts []string
+	for i, refused := range d.Refused {
+		if refused > 0 {
+			parts = append(parts, fmt.Sprintf("%s (%s)", plain(candidates[i].Name), number(refused)))
+		}
+	}
+	return strings.Join(parts, ", ")
+}
+
+func routesOf(p replay.Profile) string {
+	var parts []string
+	for _, r := range p.Routes {
+		parts = append(parts, number(r.Requests)+" to "+cut(64, strings.TrimSuffix(r.Value, "{$}")))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func statusesOf(p replay.Profile) string {
+	var parts []string
+	for _, s := range p.Statuses {
+		parts = append(parts, fmt.Sprintf("%s got %d", number(s.Requests), s.Value))
+	}
+	return strings.Join(parts, ", ")
+}
+
+func profileOf(p replay.Profile) string { return joined(routesOf(p), statusesOf(p)) }
+
+func conductOf(o suggest.Outlier) string { return joined(string(o.Conduct), profileOf(o.Profile)) }
+
+func joined(a, b string) string {
+	if a == "" || b == "" {
+		return a + b
+	}
+	return a + "; " + b
+}
+
+func stopped(o suggest.Outlier) string {
+	if o.Refused == 0 {
+		return "none: it is let through"
+	}
+	return number(o.Refused)
+}
+
+// nearest has no figure for a caller who only shares limits with others.
+func nearest(c *replay.Passer) string {
+	if c.Nearest == 0 {
+		return "-"
+	}
+	return strconv.Itoa(c.Nearest) + "%"
+}
+
+func shadowOf(rule *replay.Rule) string {
+	switch s := rule.Shadow; {
+	case s == nil:
+		return ""
+	case s.Refused == 0:
+		return "Its shadow limits would refuse nothing more."
+	default:
+		return fmt.Sprintf("Its shadow limits would refuse %s more, from %s. The most refused: %s.",
+			count(s.Refused, "request"), count(s.KeysRefused, "caller"), cut(250, strings.Join(s.MostRefused, ", ")))
+	}
 }
 
 func windowName(p *replay.Peaks) string {

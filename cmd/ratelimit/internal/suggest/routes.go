@@ -5,14 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"net/http"
-	"path"
 	"regexp"
 	"slices"
 	"strconv"
 	"strings"
 	"time"
 
-	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
 )
@@ -38,7 +36,6 @@ const (
 
 const (
 	maxPatterns    = 50_000 // that are counted at once
-	maxSegments    = 8      // of a pattern; the rest of a path is a wildcard
 	maxOfEachKind  = 3
 	enoughRequests = 10 // to judge a route by
 	enoughCallers  = 5
@@ -51,13 +48,14 @@ const (
 
 // routeStats are the totals of one pattern.
 type routeStats struct {
-	pattern                   string
-	requests, denied, missing int
-	duration                  time.Duration
+	pattern          string
+	requests, failed int
+	denied, missing  int // of those that failed
+	duration         time.Duration
 }
 
 // findRoutes returns the routes that need a rule of their own.
-func findRoutes(log *accesslog.Log, clients *replay.Clients) ([]Route, error) {
+func findRoutes(log *accesslog.Log, callers *replay.Callers, keys *replay.Keys) ([]Route, error) {
 	stats, total, err := countRoutes(log)
 	if err != nil {
 		return nil, err
@@ -77,15 +75,18 @@ func findRoutes(log *accesslog.Log, clients *replay.Clients) ([]Route, error) {
 			add(s, Login, fmt.Sprintf("it seems to take credentials, and %d of its %d requests got 401 or 403", s.denied, s.requests))
 		case mean >= slowAtLeast && mean >= slowFactor*meanOfOthers && s.requests < log.Requests:
 			add(s, Slow, fmt.Sprintf("it takes %v on average, and the other routes %v", mean.Round(time.Millisecond), meanOfOthers.Round(time.Millisecond)))
-		case float64(s.requests) >= busyShare*float64(log.Requests):
+		case float64(s.requests) >= busyShare*float64(log.Requests) && s.failed*2 < s.requests:
 			large = append(large, s)
 		}
 	}
 
-	byCaller, err := countByCaller(log, clients, large)
+	byCaller, err := countByCaller(log, callers, keys, large)
 	for i, s := range large {
-		on, off := medianRequests(byCaller, i)
-		if off > 0 && on >= max(busyFactor*off, enoughRequests) {
+		on, users := median(byCaller, func(c callerCounts) uint32 { return c.toRoute[i] })
+		off, _ := median(byCaller, func(c callerCounts) uint32 { return c.all - c.toRoute[i] })
+		// Only static files are busy for a minority. Any other such route is one that is being flooded.
+		isAsset := strings.HasPrefix(s.pattern, "/")
+		if (isAsset || users*3 > keys.Len()) && off > 0 && on >= max(busyFactor*off, enoughRequests) {
 			add(s, Busy, fmt.Sprintf("a typical caller sends it %d requests and all other routes %d, so it would loosen their limit", on, off))
 		}
 	}
@@ -110,10 +111,13 @@ func countRoutes(log *accesslog.Log) (_ []routeStats, total time.Duration, _ err
 				maps.DeleteFunc(stats, func(_ string, s routeStats) bool { return s.requests <= rare })
 			}
 		}
-		pattern := patternOf(e)
+		pattern := e.Route()
 		s := stats[pattern]
 		s.pattern = pattern
 		s.requests++
+		if isFailure(e.Status) {
+			s.failed++
+		}
 		switch e.Status {
 		case http.StatusUnauthorized, http.StatusForbidden:
 			s.denied++
@@ -132,94 +136,41 @@ func countRoutes(log *accesslog.Log) (_ []routeStats, total time.Duration, _ err
 	}), total, err
 }
 
-// callerCounts are one caller's requests in all, and to each of some routes.
+// callerCounts are one caller's requests in all, and to each of the routes that have busyShare of the log.
 type callerCounts struct {
-	all     int
-	toRoute []int
+	all     uint32
+	toRoute [6]uint32
 }
 
-func countByCaller(log *accesslog.Log, clients *replay.Clients, routes []routeStats) (map[ratelimit.Key]*callerCounts, error) {
-	counts := map[ratelimit.Key]*callerCounts{}
+func countByCaller(log *accesslog.Log, callers *replay.Callers, keys *replay.Keys, routes []routeStats) (*replay.Column[callerCounts], error) {
+	counts := new(replay.Column[callerCounts])
 	if len(routes) == 0 {
 		return counts, nil
 	}
 	return counts, log.Each(func(e *accesslog.Entry) error {
-		key, _ := clients.Of(e)
-		pattern := patternOf(e)
-		c := counts[key]
-		if c == nil {
-			if len(counts) == replay.MaxCallers {
-				return replay.ErrTooManyCallers
-			}
-			c = &callerCounts{toRoute: make([]int, len(routes))}
-			counts[key] = c
-		}
+		key, _, _ := callers.Of(e, log.Headers)
+		c, pattern := counts.At(keys.ID(key)), e.Route()
 		c.all++
 		if i := slices.IndexFunc(routes, func(s routeStats) bool { return s.pattern == pattern }); i >= 0 {
 			c.toRoute[i]++
 		}
-		return nil
+		return keys.CheckSize()
 	})
 }
 
-// medianRequests returns what the median caller of a route sends to it, and what the
-// median caller of the other routes sends to those. Each is zero if they have too few callers.
-func medianRequests(counts map[ratelimit.Key]*callerCounts, route int) (on, off int) {
-	median := func(requests func(*callerCounts) int) int {
-		var all []int
-		for _, c := range counts {
-			if n := requests(c); n > 0 {
-				all = append(all, n)
-			}
-		}
-		if len(all) < enoughCallers {
-			return 0
-		}
-		slices.Sort(all)
-		return all[len(all)/2]
-	}
-	return median(func(c *callerCounts) int { return c.toRoute[route] }), median(func(c *callerCounts) int { return c.all - c.toRoute[route] })
-}
-
-var assetExtensions = strings.Fields(".js .mjs .css .map .png .jpg .jpeg .gif .svg .webp .avif .ico .woff .woff2 .ttf")
-
-// patternOf returns a ServeMux pattern for a request and those like it. It has a wildcard for each segment
-// that looks like an id, and only the first directory of a static file. Nothing in it needs escaping.
-func patternOf(e *accesslog.Entry) string {
-	segments := strings.FieldsFunc(path.Clean(e.Path), func(c rune) bool { return c == '/' })
-	if len(segments) > 1 && isWord(segments[0]) && slices.Contains(assetExtensions, path.Ext(e.Path)) {
-		return "/" + segments[0] + "/"
-	}
-	pattern := strings.ToUpper(e.Method) + " "
-	for i, segment := range segments {
-		if i == maxSegments {
-			return pattern + "/"
-		}
-		if !isWord(segment) {
-			segment = "{id" + strconv.Itoa(i+1) + "}"
-		}
-		pattern += "/" + segment
-	}
-	if strings.HasSuffix(e.Path, "/") || len(segments) == 0 {
-		pattern += "/{$}"
-	}
-	return pattern
-}
-
-// isWord reports whether a segment is a name, such as "v2" or "wp-login.php", and not an id.
-func isWord(segment string) bool {
-	var letters, digits int
-	for _, c := range segment {
-		switch {
-		case c >= 'a' && c <= 'z' || c >= 'A' && c <= 'Z':
-			letters++
-		case c >= '0' && c <= '9':
-			digits++
-		case c != '-' && c != '_' && c != '.':
-			return false
+// median returns that of the callers who have any such requests, and how many they are. It is zero if they are too few.
+func median(counts *replay.Column[callerCounts], requests func(callerCounts) uint32) (median, callers int) {
+	var all []uint32
+	for _, c := range counts.All {
+		if n := requests(c); n > 0 {
+			all = append(all, n)
 		}
 	}
-	return letters > 0 && digits <= 2 && len(segment) <= 40
+	if len(all) < enoughCallers {
+		return 0, len(all)
+	}
+	slices.Sort(all)
+	return int(all[len(all)/2]), len(all)
 }
 
 var wildcard, separators = regexp.MustCompile(`^\S+ |\{[^}]*\}`), regexp.MustCompile(`[^a-z0-9]+`)

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"math"
 	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
@@ -16,9 +14,6 @@ import (
 const (
 	generalRule = config.DefaultRule
 	allRule     = "all" // only measures, where the general rule skips some routes
-
-	outlierFactor = 5 // times the usual peak, from which a caller is named even if it is spared
-	maxOutliers   = 100
 )
 
 // margins are tried in turn. The limiter may return quota up to 1/256 of a window late,
@@ -29,99 +24,154 @@ var margins = []float64{1.1, 2}
 type Suggestion struct {
 	*replay.Report // of the file
 
-	Spare    float64         `json:"spare"` // the percentage of callers that it had to leave alone
-	Peaks    []*replay.Peaks `json:"peaks"` // of each caller, over all routes
-	Outliers []Outlier       `json:"outliers"`
-	Advice   []string        `json:"advice"` // on the outliers
+	Spare    float64         `json:"spare,omitzero"` // the percentage of callers that it had to leave alone, if one was given
+	Peaks    []*replay.Peaks `json:"peaks"`          // of each caller, over all routes
+	Outliers []Outlier       `json:"outliers"`       // the furthest out first
+	Advice   []string        `json:"advice"`         // on the outliers
 	Routes   []Route         `json:"routes"`
 	Config   string          `json:"config"`
+
+	// ByAccount is the same for rules by account, if the log has accounts. Its file lacks the "accounts" that say who is who.
+	ByAccount *Suggestion `json:"by_account,omitempty"`
 }
 
-// Suggest returns rules by address under which at least spare percent of the log's callers would never be refused.
-func Suggest(log *accesslog.Log, spare float64, trustedProxies []string) (s *Suggestion, err error) {
-	s = &Suggestion{Spare: spare}
-	if s.Routes, err = findRoutes(log, replay.NewClients(trustedProxies)); err != nil {
-		return nil, err
-	}
-	file := rulesFile{trustedProxies, s.Routes}
-	measured, err := measure(log, file)
+// An Outlier is a caller who is far busier than most, or whom the suggested rules refuse.
+type Outlier struct {
+	Caller         string  `json:"caller"`
+	Rule           string  `json:"rule"`  // under which it stands out most
+	Peak           string  `json:"peak"`  // such as "900/m"
+	Usual          string  `json:"usual"` // which nine ordinary callers in ten stay within
+	Factor         float64 `json:"factor"`
+	Conduct        Conduct `json:"conduct,omitempty"`
+	Refused        int     `json:"refused"` // of its requests, under the suggested rules
+	replay.Profile         // if it is refused
+}
+
+// Options say what to suggest.
+type Options struct {
+	Spare          float64 // the percentage of callers to leave alone, or zero for all but the outliers
+	TrustedProxies []string
+}
+
+// Suggest returns rules that refuse none of the log's ordinary callers. The log has to be read with [replay.KeyHeaders].
+func Suggest(log *accesslog.Log, options Options) (*Suggestion, error) {
+	keys, file := new(replay.Keys), rulesFile{trustedProxies: options.TrustedProxies}
+	c, err := file.candidate(file.text(nil))
 	if err != nil {
 		return nil, err
 	}
-	var dimensions []dimension
-	for i, rule := range measured.Rules {
-		switch rule.Name {
-		case allRule:
-			s.Peaks = rule.Peaks
-		case generalRule:
-			s.Peaks, dimensions = rule.Peaks, dimensionsOf(rule, "", &log.Summary)
-		default:
-			dimensions = append(dimensions, dimensionsOf(rule, s.Routes[i-1].Kind, &log.Summary)...)
+	if file.routes, err = findRoutes(log, replay.NewCallers(c), keys); err != nil {
+		return nil, err
+	}
+	s, hasAccounts, err := fit(log, keys, file, options.Spare)
+	if err == nil && hasAccounts {
+		file.byAccount = true
+		s.ByAccount, _, err = fit(log, keys, file, options.Spare)
+	}
+	return s, err
+}
+
+// fit chooses the limits of a file, and replays it.
+func fit(log *accesslog.Log, keys *replay.Keys, file rulesFile, spare float64) (s *Suggestion, hasAccounts bool, _ error) {
+	m, err := measure(log, keys, file)
+	if err != nil {
+		return nil, false, err
+	}
+	s = &Suggestion{Spare: spare, Routes: file.routes, Peaks: m.peaks}
+	leftOut := map[replay.ID]bool{}
+	for i, caller := range m.ranked {
+		// The small amount keeps 0.1% of 1,000 callers from coming out as just under one.
+		if spare == 0 && caller.excess() > 1 || spare > 0 && float64(i+1) <= float64(m.callers)*(100-spare)/100+1e-6 {
+			leftOut[caller.id] = true
 		}
 	}
-
-	// The small amount keeps 0.1% of 1,000 callers from coming out as just under one.
-	mayRefuse := int(math.Floor(float64(measured.Callers)*(100-spare)/100 + 1e-6))
-	ranked := rank(dimensions)
 	for _, margin := range margins {
-		s.Config = file.text(chooseLimits(dimensions, ranked[:min(mayRefuse, len(ranked))], margin))
-		c, err := config.Parse(s.Config)
+		s.Config = file.text(chooseLimits(m.dimensions, leftOut, margin))
+		c, err := file.candidate(s.Config)
 		if err != nil {
-			return nil, err
+			return nil, false, err
 		}
-		if s.Report, err = replay.Run(log, []replay.Candidate{{Name: "the suggested rules", Config: c}}); err != nil {
-			return nil, err
+		if s.Report, err = replay.Run(log, []replay.Candidate{c}, keys); err != nil {
+			return nil, false, err
 		}
-		if s.CallersRefused <= mayRefuse {
+		if !slices.ContainsFunc(s.Candidates[0].Affected, func(c *replay.Caller) bool { return !leftOut[c.ID] }) {
 			break
 		}
 	}
-	s.Outliers = outliers(ranked, s.Candidates[0].Affected)
-	s.Advice, s.Notes = s.advice(), append(s.Notes, s.notes()...)
-	return s, nil
+	s.Outliers = outliers(m.ranked, s.Candidates[0].Affected, keys)
+	madeRoom := len(leftOut) < len(m.ranked) && m.ranked[len(leftOut)].excess() > 1
+	s.Advice, s.Notes = s.advice(madeRoom), append(s.Notes, s.notes()...)
+	return s, m.withAccount >= enoughRequests, nil
 }
 
-// measure replays the file's rules with no limits, to find the peaks under each.
-func measure(log *accesslog.Log, file rulesFile) (*replay.Outcome, error) {
+// A measurement is how a log's callers compare under the rules of a file.
+type measurement struct {
+	callers, withAccount int
+	peaks                []*replay.Peaks // over all routes
+	dimensions           []dimension
+	ranked               []standing
+}
+
+// measure replays the file's rules with no limits.
+func measure(log *accesslog.Log, keys *replay.Keys, file rulesFile) (m measurement, _ error) {
 	text := file.text(nil)
 	if slices.ContainsFunc(file.routes, func(r Route) bool { return r.Kind == Busy }) {
-		text += "  " + allRule + ": unlimited\n"
+		text += file.rule(allRule, "", nil)
 	}
-	c, err := config.Parse(text)
+	c, err := file.candidate(text)
 	if err != nil {
-		return nil, err
+		return m, err
 	}
-	report, err := replay.Run(log, []replay.Candidate{{Config: c, Windows: windows}})
+	var records replay.Column[record]
+	outcome, err := replay.Measure(log, c, keys, windows, func(id replay.ID, e *accesslog.Entry) {
+		records.At(id).add(e)
+		if m.withAccount < enoughRequests && replay.LoggedAccount(e, log.Headers) != "" {
+			m.withAccount++
+		}
+	})
 	if err != nil {
-		return nil, err
+		return m, err
 	}
-	return report.Candidates[0], nil
+	for i, rule := range outcome.Rules {
+		var kind Kind
+		if rule.Name == generalRule || rule.Name == allRule {
+			m.peaks = rule.Peaks
+		} else {
+			kind = file.routes[i-1].Kind
+		}
+		m.dimensions = append(m.dimensions, dimensionsOf(rule, kind, &log.Summary)...)
+	}
+	m.callers, m.ranked = outcome.Callers, rank(m.dimensions, conducts(&records))
+	return m, nil
 }
 
-// outliers returns the callers who are refused, or are far above the usual.
-func outliers(ranked []standing, affected []*replay.Caller) []Outlier {
-	refused := map[string]int{}
+func outliers(ranked []standing, affected []*replay.Caller, keys *replay.Keys) []Outlier {
+	refused := map[replay.ID]*replay.Caller{}
 	for _, c := range affected {
-		refused[c.Name] = c.Refused
+		refused[c.ID] = c
 	}
 	found := []Outlier{}
-	for _, s := range ranked[:min(len(ranked), maxOutliers)] {
-		name, peaks := replay.NameOf(s.key), s.in.rule.Peaks[s.in.window]
-		if s.factor >= outlierFactor || refused[name] > 0 {
-			found = append(found, Outlier{name, s.in.rule.Name, peaks.Rate(s.peak), peaks.Rate(s.in.usual), math.Round(s.factor*10) / 10, refused[name]})
+	for _, s := range ranked {
+		c, p := refused[s.id], s.in.peaks
+		if s.excess() <= 1 && c == nil {
+			continue
 		}
+		o := Outlier{Caller: keys.Name(s.id), Rule: s.in.rule, Peak: p.Rate(p.Of(s.id)), Usual: p.Rate(s.in.usual), Factor: math.Round(s.factor*10) / 10, Conduct: s.conduct}
+		if c != nil {
+			o.Refused, o.Profile = c.Refused, c.Profile
+		}
+		found = append(found, o)
 	}
 	return found
 }
 
-func (s *Suggestion) advice() []string {
+func (s *Suggestion) advice(madeRoom bool) []string {
 	advice := []string{}
-	if i := slices.IndexFunc(s.Outliers, func(o Outlier) bool { return o.Refused == 0 }); i >= 0 && s.Spare < 100 {
-		enough := math.Floor(1000*float64(s.Callers-len(s.Outliers))/float64(s.Callers)) / 10
-		advice = append(advice, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. With --spare %v they need not.", s.Spare, s.Callers, enough))
+	if madeRoom {
+		advice = append(advice, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. Without --spare they need not.", s.Spare, s.Callers))
 	}
 	if s.Refused*10 > s.Requests {
-		advice = append(advice, "The few callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or raise --spare.")
+		advice = append(advice, "The callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or add them to skip.")
 	}
 	return advice
 }
@@ -135,47 +185,4 @@ func (s *Suggestion) notes() (notes []string) {
 		notes = append(notes, "The log covers less than a day. Real peaks for any window longer than the log will be higher, so no limit is suggested for one.")
 	}
 	return notes
-}
-
-// A rulesFile is all of a suggested file but its limits.
-type rulesFile struct {
-	trustedProxies []string
-	routes         []Route
-}
-
-// text writes the general rule, and then one for each route. A rule that has no limits is unlimited.
-func (f rulesFile) text(limits map[string][]string) string {
-	var b strings.Builder
-	field := func(indent, name string, values []string) {
-		if len(values) > 0 {
-			quoted := make([]string, len(values))
-			for i, value := range values {
-				quoted[i] = strconv.Quote(value)
-			}
-			fmt.Fprintf(&b, "%s%s: [%s]\n", indent, name, strings.Join(quoted, ", "))
-		}
-	}
-	rule := func(name string, match, skip []string) {
-		text := "unlimited"
-		if limits[name] != nil {
-			text = strings.Join(limits[name], "; ")
-		}
-		fmt.Fprintf(&b, "  %s:\n    limits: %s\n", name, text)
-		field("    ", "match", match)
-		field("    ", "skip", skip)
-	}
-
-	field("", "trusted_proxies", f.trustedProxies)
-	b.WriteString("rules:\n")
-	var busy []string
-	for _, r := range f.routes {
-		if r.Kind == Busy {
-			busy = append(busy, r.Pattern)
-		}
-	}
-	rule(generalRule, nil, busy)
-	for _, r := range f.routes {
-		rule(r.Rule, []string{r.Pattern}, nil)
-	}
-	return b.String()
 }

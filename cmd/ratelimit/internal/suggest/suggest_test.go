@@ -12,7 +12,6 @@ import (
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/replay"
 )
 
 // lines returns those of n equal requests from a numbered caller, all in the same second.
@@ -29,26 +28,69 @@ func logOf(t *testing.T, text string) *accesslog.Log {
 	return log
 }
 
-func TestAnOutlierIsRefusedOnlyIfTheRestAreEnoughToSpare(t *testing.T) {
+func suggested(t *testing.T, text string, options Options) *Suggestion {
+	s, err := Suggest(logOf(t, text), options)
+	require.NoError(t, err)
+	return s
+}
+
+// visitors returns the lines of callers who each ask once for so many pages.
+func visitors(callers, pages int) string {
 	var text strings.Builder
-	for caller := range 19 {
-		text.WriteString(lines(20, caller, "GET /", 200))
+	for i := range callers * pages {
+		text.WriteString(lines(1, i/pages, fmt.Sprintf("GET /%c/%d", 'a'+i%8, i%pages), 200))
 	}
-	log := logOf(t, text.String()+lines(200, 99, "GET /", 200))
+	return text.String()
+}
+
+func TestSpareSaysHowManyMayBeRefused(t *testing.T) {
 	for _, c := range []struct {
 		spare         float64
 		limit, advice string
 		refused       int
 	}{
+		{0, "25/m", "give them a tier of their own", 175},
 		{95, "25/m", "give them a tier of their own", 175},
-		{99, "250/m", "With --spare 95 they need not", 0},
+		{99, "250/m", "Without --spare they need not", 0},
 	} {
-		s, err := Suggest(log, c.spare, []string{"10.0.0.0/8"})
-		require.NoError(t, err)
+		s := suggested(t, visitors(19, 20)+lines(200, 99, "GET /", 200), Options{c.spare, []string{"10.0.0.0/8"}})
 		assert.Equal(t, "trusted_proxies: [\"10.0.0.0/8\"]\nrules:\n  default:\n    limits: "+c.limit+"\n", s.Config)
-		assert.Equal(t, []Outlier{{"198.51.100.99", "default", "200/m", "20/m", 10, c.refused}}, s.Outliers)
+		assert.Equal(t, []Outlier{{"198.51.100.99", "default", "200/m", "20/m", 10, Repeating, c.refused, s.Outliers[0].Profile}}, s.Outliers)
 		require.Len(t, s.Advice, 1)
 		assert.Contains(t, s.Advice[0], c.advice)
+	}
+}
+
+func TestWhatACallerDidSaysHowFarItMayGo(t *testing.T) {
+	for _, c := range []struct {
+		path          string // its %d makes each request another
+		status, usual int    // it is an outlier beyond so many times the usual peak
+	}{{"/p/%d", 404, 3}, {"/search?q=%d", 200, 6}, {"/p/%d", 200, 12}, {"/%d.png", 200, 30}} {
+		for extra := range 2 {
+			text := visitors(30, 10)
+			for i := range 10*c.usual + extra {
+				text += lines(1, 99, "GET "+fmt.Sprintf(c.path, i), c.status)
+			}
+			assert.Equal(t, extra, suggested(t, text, Options{}).CallersRefused, c)
+		}
+	}
+}
+
+func TestOnePathIsNoSignWhereAllCallersKeepToOne(t *testing.T) {
+	text := lines(100, 99, "POST /graphql", 200)
+	for caller := range 30 {
+		text += lines(10, caller, "POST /graphql", 200)
+	}
+	assert.Empty(t, suggested(t, text, Options{}).Outliers)
+}
+
+func TestARouteIsNotBusyForFailingOrBeingFlooded(t *testing.T) {
+	for _, c := range []struct{ callers, status, routes int }{{20, 200, 1}, {20, 401, 0}, {5, 200, 0}} {
+		text := visitors(30, 3)
+		for caller := range c.callers {
+			text += lines(65, caller, "GET /feed", c.status)
+		}
+		assert.Len(t, suggested(t, text, Options{}).Routes, c.routes, c)
 	}
 }
 
@@ -65,8 +107,7 @@ func TestWhichRoutesAreLogins(t *testing.T) {
 		"not on this site":  {lines(10, 1, "POST /login", 404), false},
 		"always forbidden":  {lines(10, 1, "POST /enter", 403), false},
 	} {
-		routes, err := findRoutes(logOf(t, c.log), replay.NewClients(nil))
-		require.NoError(t, err)
+		routes := suggested(t, c.log, Options{}).Routes
 		assert.Equal(t, c.isLogin, len(routes) == 1 && routes[0].Kind == Login, name)
 	}
 }
@@ -85,7 +126,7 @@ func TestEveryPathGivesARuleThatLoads(t *testing.T) {
 		{"/null", "GET /null", "null.9"},
 		{"/true", "GET /true", "true"},
 	} {
-		pattern := patternOf(&accesslog.Entry{Method: "get", Path: c.path})
+		pattern := (&accesslog.Entry{Method: "get", Path: c.path}).Route()
 		assert.Equal(t, c.pattern, pattern)
 		assert.Equal(t, c.rule, ruleName(pattern, routes))
 		routes = append(routes, Route{Rule: c.rule, Pattern: pattern, Kind: Busy})
