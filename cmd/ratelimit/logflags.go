@@ -19,7 +19,7 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/suggest"
 )
 
-const logsHelp = `It reads the logs of nginx, Apache, Caddy, Traefik and AWS ALB, gzipped or not, and in any order. "-" is standard input.`
+const logsHelp = "It reads the logs of " + accesslog.Servers + `, gzipped or not, and in any order. "-" is standard input.`
 
 // logFlags are the flags that replay and suggest share.
 type logFlags struct {

@@ -58,9 +58,27 @@ func loggingApache(format string) func(*testing.T, string) string {
 	}
 }
 
-func loggingCaddy(t *testing.T, log string) string {
-	addr := testserver.FreeAddr(t)
-	return startCaddy(t, addr, fmt.Sprintf(":%s {\nbind 127.0.0.1\nrespond ok\nlog {\noutput file %s\n}\n}", testserver.Port(addr), log))
+func loggingCaddy(options string) func(*testing.T, string) string {
+	return func(t *testing.T, log string) string {
+		addr := testserver.FreeAddr(t)
+		return startCaddy(t, addr, fmt.Sprintf(":%s {\nbind 127.0.0.1\nrespond ok\nlog {\noutput file %s\nformat json {\n%s\n}\n}\n}", testserver.Port(addr), log, options))
+	}
+}
+
+func loggingHAProxy(format string) func(*testing.T, string) string {
+	return func(t *testing.T, log string) string {
+		program, addr := testserver.Program(t, "HAPROXY", "haproxy", "/usr/sbin/haproxy"), testserver.FreeAddr(t)
+		file := write(t, t.TempDir(), "haproxy.cfg", fmt.Sprintf(`frontend web
+			mode http
+			bind %s
+			log stdout format %s local0
+			option httplog
+			timeout client 10s
+			capture request header User-Agent len 64
+			http-request return status 200
+			`, addr, format)+"\n")
+		return testserver.Start(t, addr, "sh", "-c", `TZ=UTC exec "$0" -db -f "$1" >"$2"`, program, file, log).Addr
+	}
 }
 
 func loggingTraefik(format string) func(*testing.T, string) string {
@@ -86,16 +104,29 @@ func TestTheLogsOfRealServers(t *testing.T) {
 			'"$request" $status "$http_user_agent" $request_time $msec';`
 		jsonFormat = `log_format own escape=json '{"at":"$time_local","ip":"$remote_addr","user":"$remote_user",'
 			'"agent":"$http_user_agent","method":"$request_method","uri":"$request_uri","status":$status}';`
+		namesFormat = `log_format own escape=json '{"msec":"$msec","remote_addr":"$remote_addr","remote_user":"$remote_user",'
+			'"http_user_agent":"$http_user_agent","request":"$request","status":"$status"}';`
+		managerFormat = `log_format own '[$time_local] $upstream_cache_status $upstream_status $status - $request_method $scheme $host "$request_uri" '
+			'[Client $remote_addr] [Length $body_bytes_sent] [Gzip $gzip_ratio] [Sent-to 10.0.0.1] "$http_user_agent" "$http_referer"';`
 	)
 	for name, s := range map[string]loggingServer{
-		"nginx":                     {start: loggingNginx(""), user: true, agent: true, logsTLS: true},
-		"nginx with its own format": {start: loggingNginx(ownFormat), format: ownFormat, agent: true, host: true, fractions: true, logsTLS: true},
-		"nginx with JSON":           {start: loggingNginx(jsonFormat), format: jsonFormat, user: true, agent: true, logsTLS: true},
-		"Apache, common":            {start: loggingApache(`%h %l %u %t "%r" %>s %b`), logsTLS: true},
-		"Apache, virtual host":      {start: loggingApache(`%V:%p %h %l %u %t "%r" %>s %O "%{Referer}i" "%{User-Agent}i"`), agent: true, host: true, logsTLS: true},
-		"Caddy":                     {start: loggingCaddy, agent: true, host: true, fractions: true},
-		"Traefik":                   {start: loggingTraefik("json"), agent: true, host: true, fractions: true},
-		"Traefik, text":             {start: loggingTraefik("common")},
+		"nginx":                            {start: loggingNginx(""), user: true, agent: true, logsTLS: true},
+		"nginx with its own format":        {start: loggingNginx(ownFormat), format: ownFormat, agent: true, host: true, fractions: true, logsTLS: true},
+		"nginx with JSON":                  {start: loggingNginx(jsonFormat), format: jsonFormat, user: true, agent: true, logsTLS: true},
+		"Apache, common":                   {start: loggingApache(`%h %l %u %t "%r" %>s %b`), logsTLS: true},
+		"Apache, virtual host":             {start: loggingApache(`%V:%p %h %l %u %t "%r" %>s %O "%{Referer}i" "%{User-Agent}i"`), agent: true, host: true, logsTLS: true},
+		"Caddy":                            {start: loggingCaddy(""), agent: true, host: true, fractions: true},
+		"Caddy, in nanoseconds":            {start: loggingCaddy("time_format unix_nano\nduration_format nano"), agent: true, host: true, fractions: true},
+		"Caddy, in milliseconds":           {start: loggingCaddy("time_format unix_milli_float\nduration_format string"), agent: true, host: true, fractions: true},
+		"Caddy, in ISO 8601":               {start: loggingCaddy("time_format iso8601"), agent: true, host: true, fractions: true},
+		"Caddy, by the wall":               {start: loggingCaddy("time_format wall"), agent: true, host: true},
+		"HAProxy":                          {start: loggingHAProxy("raw"), fractions: true, logsTLS: true},
+		"HAProxy, to syslog":               {start: loggingHAProxy("rfc3164"), fractions: true, logsTLS: true},
+		"HAProxy, by RFC 5424":             {start: loggingHAProxy("rfc5424"), fractions: true, logsTLS: true},
+		"nginx with its variables as JSON": {start: loggingNginx(namesFormat), user: true, agent: true, fractions: true, logsTLS: true},
+		"Nginx Proxy Manager":              {start: loggingNginx(managerFormat), agent: true, host: true, logsTLS: true},
+		"Traefik":                          {start: loggingTraefik("json"), agent: true, host: true, fractions: true},
+		"Traefik, text":                    {start: loggingTraefik("common")},
 	} {
 		t.Run(name, func(t *testing.T) { checkLog(t, s) })
 	}
@@ -113,6 +144,7 @@ func checkLog(t *testing.T, s loggingServer) {
 	require.NoError(t, conn.Close())
 
 	status := send(t, addr, `POST /t/a"b\c%20d?secret="1"`, "User-Agent: "+agent, "Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(user+":x"))).status
+	awaitFile(t, path, "/t/a")
 	send(t, addr, "GET http://"+addr+"/t/absolute")
 	awaitFile(t, path, "/t/absolute")
 	send(t, addr, "DELETE /t/last")
@@ -136,7 +168,7 @@ func checkLog(t *testing.T, s loggingServer) {
 	require.Len(t, entries, 3)
 	for i, want := range []string{`POST /t/a"b\c%20d`, "GET /t/absolute", "DELETE /t/last"} {
 		e := entries[i]
-		assert.Equal(t, want, e.Method+" "+strings.NewReplacer("%22", `"`, "%5C", `\`).Replace(e.Path))
+		assert.Equal(t, want, e.Method+" "+strings.NewReplacer("%22", `"`, "#22", `"`, "%5C", `\`).Replace(e.Path))
 		assert.Equal(t, "127.0.0.1", e.Client)
 		assert.WithinRange(t, e.Start, before.Add(-time.Second), time.Now())
 	}

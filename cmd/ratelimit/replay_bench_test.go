@@ -23,21 +23,21 @@ const (
 )
 
 // benchLog writes a combined log of a steady site, whose callers and pages follow Zipf's law. A longer log covers more hours of the same callers.
-func benchLog(b *testing.B, lines int) string {
+func benchLog(b *testing.B, lines, population int) string {
 	file, err := os.Create(filepath.Join(b.TempDir(), "access.log"))
 	require.NoError(b, err)
 	r := rand.New(rand.NewPCG(1, 0))
-	callers, pages := rand.NewZipf(r, 1.1, 20, benchCallers-1), rand.NewZipf(r, 1.1, 5, 9_999)
+	callers, pages := rand.NewZipf(r, 1.1, 20, uint64(population-1)), rand.NewZipf(r, 1.1, 5, 9_999)
 	w := bufio.NewWriterSize(file, 1<<20)
 	for i := range lines {
 		caller := callers.Uint64()
-		if i < benchCallers {
+		if i < population {
 			caller = uint64(i)
 		}
 		at := logStart.Add(time.Duration(i/benchLinesPerSecond-r.IntN(3)) * time.Second)
-		_, err = fmt.Fprintf(w, `198.18.%d.%d - - [%s] "GET /api/items/%d HTTP/1.1" 200 %d "https://shop.example/" `+
+		_, err = fmt.Fprintf(w, `198.%d.%d.%d - - [%s] "GET /api/items/%d HTTP/1.1" 200 %d "https://shop.example/" `+
 			`"Mozilla/5.0 (X11; Linux x86_64) AppleWebKit/537.36 (KHTML, like Gecko) Chrome/%d.0.0.0 Safari/537.36"`+"\n",
-			caller/256, caller%256, at.Format("02/Jan/2006:15:04:05 -0700"), pages.Uint64(), r.IntN(20_000), 120+caller%20)
+			18+caller>>16, caller/256%256, caller%256, at.Format("02/Jan/2006:15:04:05 -0700"), pages.Uint64(), r.IntN(20_000), 120+caller%20)
 	}
 	require.NoError(b, err) // A bufio.Writer repeats its first error.
 	require.NoError(b, w.Flush())
@@ -57,7 +57,7 @@ func measured(b *testing.B, args ...string) (out []byte, seconds, megabytes floa
 func BenchmarkReplay(b *testing.B) {
 	const lines = 10_000_000
 	goaccess := testserver.Program(b, "GOACCESS", "goaccess")
-	short, long := benchLog(b, lines/10), benchLog(b, lines)
+	short, long := benchLog(b, lines/10, benchCallers), benchLog(b, lines, benchCallers)
 	for b.Loop() {
 		_, _, shortMemory := measured(b, self(b), beCommand, "replay", short, "--limit", "60/m", "--json")
 		out, ours, longMemory := measured(b, self(b), beCommand, "replay", long, "--limit", "60/m", "--json")
@@ -77,5 +77,22 @@ func BenchmarkReplay(b *testing.B) {
 		} {
 			b.ReportMetric(value, unit)
 		}
+	}
+}
+
+// BenchmarkManyCallers measures memory. Under the daily limit, the limiter has to keep every caller to the end.
+func BenchmarkManyCallers(b *testing.B) {
+	const lines, callers = 5_000_000, 2_000_000
+	log := benchLog(b, lines, callers)
+	for name, args := range map[string][]string{"minute": {"replay", "--limit", "60/m"}, "day": {"replay", "--limit", "1000/d"}, "suggest": {"suggest"}} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				out, _, megabytes := measured(b, append([]string{self(b), beCommand}, append(args, log, "--json")...)...)
+				var counts struct{ Requests, Callers int }
+				require.NoError(b, json.Unmarshal(out, &counts))
+				require.Equal(b, []int{lines, callers}, []int{counts.Requests, counts.Callers})
+				b.ReportMetric(megabytes, "MB")
+			}
+		})
 	}
 }

@@ -403,3 +403,10 @@ func TestAKeyIsCutWhereverItIsLogged(t *testing.T) {
 	c := replayed(t, logFile(t, line+line), "--config", file).Candidates[0].Affected[0]
 	assert.Equal(t, []string{"account:8f3a9c1d...", "sdk/2 key=8f3a...", "GET " + path}, []string{c.Name, c.Agent, c.Route})
 }
+
+func TestTheClientIsFoundInTraefiksListOfHops(t *testing.T) {
+	for _, hops := range []string{"198.51.100.1, 203.0.113.5", "198.51.100.1,203.0.113.5", "192.0.2.9, 198.51.100.1, 203.0.113.6, 203.0.113.5"} {
+		report := replayed(t, logFile(t, strings.Repeat(get(hops, 0).combined(), 2)), "--limit", "1/m", "--trusted-proxies", "203.0.113.0/24")
+		assert.Equal(t, map[string]int{"198.51.100.1": 1}, refusalsOf(report.Candidates[0]), hops)
+	}
+}

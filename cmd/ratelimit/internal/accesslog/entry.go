@@ -38,7 +38,10 @@ const (
 )
 
 // errNoRequest is for a line that is well formed, but records something that the server turned away by itself.
-var errNoRequest = errors.New("it records a connection that made no HTTP request for a path, such as TLS on a plain port")
+var errNoRequest = errors.New("it records no HTTP request for a path")
+
+// errOtherMessage is for a line in which a server speaks of something else.
+var errOtherMessage = fmt.Errorf("%w, but another message", errNoRequest)
 
 // check validates what a parser has found, and bounds its size.
 func (e *Entry) check() error {
@@ -112,10 +115,13 @@ func (e *Entry) setRequest(method, target string) error {
 	return nil
 }
 
-// parseStatus reads three digits, or the "-" of a request that got no response.
+// parseStatus reads three digits, or what a server writes for a request that got no response.
 func parseStatus(text string) (int, error) {
+	if text == "-" || text == "0" || text == "-1" {
+		return 0, nil
+	}
 	status, err := strconv.Atoi(text)
-	if text != "-" && (err != nil || len(text) != 3) {
+	if err != nil || len(text) != 3 {
 		return 0, fmt.Errorf("its status is %.20q", text)
 	}
 	return status, nil

@@ -22,6 +22,20 @@ func (f *fields) next() string {
 	return field
 }
 
+// cutList cuts text at its first space that is not beside a comma, as those of a list are.
+func cutList(text string) (list, rest string) {
+	for end := 0; ; end++ {
+		space := strings.IndexByte(text[end:], ' ')
+		if space < 0 {
+			return text, ""
+		}
+		end += space
+		if !strings.HasSuffix(strings.TrimRight(text[:end], " "), ",") && !strings.HasPrefix(text[end+1:], ",") {
+			return text[:end], text[end+1:]
+		}
+	}
+}
+
 // cutUnescaped is strings.Cut, except that a quote after a backslash is no separator.
 func cutUnescaped(text, separator string) (before, after string, found bool) {
 	for from := 0; ; from++ {

@@ -10,6 +10,7 @@ import (
 	"io"
 	"os"
 	"sync/atomic"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -44,25 +45,41 @@ type Log struct {
 
 // A fileTally is what one file held.
 type fileTally struct {
-	requests        int
-	checksum        uint64 // of the lines with a request
-	firstUnreadable *Skipped
+	requests, withoutRequest, unreadable int
+	checksum                             uint64 // of the lines with a request
+	firstUnreadable                      *Skipped
+}
+
+func (t *fileTally) skip(file string, number int, line string, cause error) {
+	if errors.Is(cause, errNoRequest) {
+		t.withoutRequest++
+		return
+	}
+	t.unreadable++
+	if t.firstUnreadable == nil {
+		t.firstUnreadable = newSkipped(file, number, line, cause)
+	}
+}
+
+// isNotice reports whether a file has nothing but one line of text, such as rotation may leave in it.
+func (t fileTally) isNotice() bool {
+	return t.requests == 0 && t.unreadable == 1 && utf8.ValidString(t.firstUnreadable.Text)
 }
 
 // Read reads the files at paths, which may be gzipped and in any order.
-// It fails if they have no request at all, if one has nothing but unreadable lines, or if one is a copy of another.
+// It fails if they have no request at all, if one is mostly unreadable, or if one is a copy of another.
 func Read(paths []string, options Options) (*Log, error) {
 	log := &Log{Summary: Summary{hours: map[int64]stretch{}}, Headers: options.Headers, progress: options.Progress}
 	if log.progress == nil {
 		log.progress = new(Progress)
 	}
-	if err := log.read(paths, &parser{headers: options.Headers, format: options.Format}); err != nil {
+	if err := log.read(paths, options.Format); err != nil {
 		return nil, errors.Join(err, log.Close())
 	}
 	return log, nil
 }
 
-func (l *Log) read(paths []string, p *parser) error {
+func (l *Log) read(paths []string, format *Format) error {
 	size, err := totalSize(paths)
 	if err != nil {
 		return err
@@ -70,12 +87,17 @@ func (l *Log) read(paths []string, p *parser) error {
 	l.progress.Total.Store(size)
 	byChecksum := map[uint64]string{}
 	for _, path := range paths {
+		p := &parser{headers: l.Headers, format: format, notes: l.Assumed}
 		tally, err := l.readFile(path, p)
+		l.Assumed = p.notes
 		switch other, isCopy := byChecksum[tally.checksum]; {
 		case err != nil:
 			return err
-		case tally.requests == 0 && tally.firstUnreadable != nil:
+		case tally.isNotice():
+		case tally.requests == 0 && tally.unreadable > 0:
 			return fmt.Errorf("no line of a file can be read; see %v", tally.firstUnreadable)
+		case tally.unreadable > tally.requests+tally.withoutRequest:
+			return fmt.Errorf("most of a file cannot be read (%d lines, against %d requests); see %v", tally.unreadable, tally.requests, tally.firstUnreadable)
 		case tally.requests > 0 && isCopy:
 			return fmt.Errorf("%s has the same lines as %s, so their requests would count twice", path, other)
 		}
@@ -131,7 +153,7 @@ func (l *Log) readFile(path string, p *parser) (tally fileTally, err error) {
 
 	text, err := textOf(countingReader{file, &l.progress.Done})
 	if err == nil {
-		tally, err = l.readLines(path, bufio.NewReaderSize(text, MaxLine+len("\r\n")), p)
+		tally, err = l.readLines(path, bufio.NewReaderSize(text, MaxLine+len("\n")), p)
 	}
 	if err != nil {
 		return tally, fmt.Errorf("%s: %w", path, err)
@@ -139,7 +161,7 @@ func (l *Log) readFile(path string, p *parser) (tally fileTally, err error) {
 	return tally, nil
 }
 
-// textOf undoes gzip, and follows a byte-order mark.
+// textOf undoes gzip, follows a byte-order mark, and gives all lines the same end.
 func textOf(file io.Reader) (io.Reader, error) {
 	buffered := bufio.NewReaderSize(file, 64<<10)
 	text := io.Reader(buffered)
@@ -150,7 +172,30 @@ func textOf(file io.Reader) (io.Reader, error) {
 		}
 		text = unzipped
 	}
-	return transform.NewReader(text, unicode.BOMOverride(transform.Nop)), nil
+	return &lineEnds{text: transform.NewReader(text, unicode.BOMOverride(transform.Nop))}, nil
+}
+
+// lineEnds turns CR and CRLF into LF.
+type lineEnds struct {
+	text    io.Reader
+	afterCR bool
+}
+
+func (r *lineEnds) Read(p []byte) (int, error) {
+	n, err := r.text.Read(p)
+	if !r.afterCR && bytes.IndexByte(p[:n], '\r') < 0 {
+		return n, err
+	}
+	kept := p[:0]
+	for _, c := range p[:n] {
+		if c == '\r' {
+			kept = append(kept, '\n')
+		} else if c != '\n' || !r.afterCR {
+			kept = append(kept, c)
+		}
+		r.afterCR = c == '\r'
+	}
+	return len(kept), err
 }
 
 var (
@@ -175,15 +220,15 @@ func (l *Log) readLines(name string, lines *bufio.Reader, p *parser) (tally file
 				if err := l.sorter.add(&e); err != nil {
 					return tally, err
 				}
+			} else if errors.Is(problem, errNotALine) {
+				problem = nil
 			} else if errors.Is(err, io.EOF) && tally.requests > 0 && !errors.Is(problem, errNoRequest) {
 				problem = fmt.Errorf("the file ends in the middle of it, and %w", problem)
 			}
 		}
 		if problem != nil {
 			l.skip(name, number, line, problem)
-			if tally.firstUnreadable == nil && !errors.Is(problem, errNoRequest) {
-				tally.firstUnreadable = newSkipped(name, number, line, problem)
-			}
+			tally.skip(name, number, line, problem)
 		}
 		if errors.Is(err, io.EOF) {
 			tally.checksum = checksum.Sum64()
@@ -198,7 +243,8 @@ func (l *Log) readLines(name string, lines *bufio.Reader, p *parser) (tally file
 func nextLine(lines *bufio.Reader) (line string, problem, err error) {
 	raw, err := lines.ReadSlice('\n')
 	// A file that was truncated while its server wrote to it starts with zeros.
-	line = string(bytes.TrimSpace(bytes.TrimLeft(raw, "\x00")))
+	// Spaces at the end stay, as they may be in the middle of a line that a container's runtime has split.
+	line = string(bytes.TrimLeft(bytes.TrimSuffix(raw, []byte("\n")), "\x00 \t"))
 	for ; errors.Is(err, bufio.ErrBufferFull); problem = errLongLine {
 		_, err = lines.ReadSlice('\n')
 	}

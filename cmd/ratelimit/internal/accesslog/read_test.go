@@ -93,6 +93,7 @@ func TestUntidyFiles(t *testing.T) {
 		cause         string
 	}{
 		"Windows line ends and empty lines": {text: "\ufeff" + strings.ReplaceAll(goodLine+"\n"+goodLine, "\n", "\r\n")},
+		"lines that end in CR":              {text: strings.ReplaceAll(goodLine+goodLine, "\n", "\r")},
 		"no last line end":                  {text: goodLine + strings.TrimSpace(goodLine)},
 		"truncated while open":              {text: strings.Repeat("\x00", 5000) + goodLine + goodLine},
 		"cut off":                           {goodLine + goodLine + goodLine[:30], 1, 3, "ends in the middle"},
@@ -116,6 +117,20 @@ func TestAFileMayHaveNoRequestIfNothingInItIsUnreadable(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, []int{1, 1}, []int{log.Requests, log.SkippedLines})
 	assert.NoError(t, log.Close())
+}
+
+func TestAFileWithOnlyANoticeIsSkipped(t *testing.T) {
+	for _, notice := range []string{"Mar 28 00:00:00 web newsyslog[17]: logfile turned over\n", "rotated at midnight\n"} {
+		log, err := Read([]string{file(t, notice), file(t, goodLine)}, Options{})
+		require.NoError(t, err)
+		assert.Equal(t, []int{1, 1}, []int{log.Requests, log.SkippedLines})
+	}
+}
+
+func TestAFileThatIsMostlyUnreadableIsAnError(t *testing.T) {
+	_, err := Read([]string{file(t, goodLine+strings.Repeat("something else\n", 11))}, Options{})
+	assert.ErrorContains(t, err, "most of a file cannot be read (11 lines, against 1 requests)")
+	assert.ErrorContains(t, err, "access.log:2: it is in none of the formats")
 }
 
 func TestALongLineIsSkippedInBoundedMemory(t *testing.T) {

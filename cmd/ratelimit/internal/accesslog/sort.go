@@ -22,16 +22,16 @@ const batchSize = 8 << 20
 type sorter struct {
 	batchSize int // zero is the constant
 
-	batch   []byte
-	records []record
+	batch  []byte
+	places []place
 
 	file       *os.File // nil until a batch is full
 	compressor *flate.Writer
 	runs       []run
 }
 
-// A record is the place of an entry in the batch.
-type record struct {
+// A place is where an entry is in the batch.
+type place struct {
 	start    int64 // in Unix microseconds
 	from, to int32
 }
@@ -45,7 +45,7 @@ type run struct {
 func (s *sorter) add(e *Entry) error {
 	from := len(s.batch)
 	s.batch = appendEntry(s.batch, e)
-	s.records = append(s.records, record{e.Start.UnixMicro(), int32(from), int32(len(s.batch))})
+	s.places = append(s.places, place{e.Start.UnixMicro(), int32(from), int32(len(s.batch))})
 	if len(s.batch) < cmp.Or(s.batchSize, batchSize) {
 		return nil
 	}
@@ -75,29 +75,29 @@ func (s *sorter) flushToFile() (err error) {
 
 // takeBatch empties the batch, and returns its entries sorted and compressed.
 func (s *sorter) takeBatch() (firstStart int64, data []byte) {
-	slices.SortFunc(s.records, func(a, b record) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.from, b.from)) })
+	slices.SortFunc(s.places, func(a, b place) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.from, b.from)) })
 	// None of these calls can fail: the level is valid, and they write to memory.
 	var out bytes.Buffer
 	if s.compressor == nil {
 		s.compressor, _ = flate.NewWriter(nil, flate.BestSpeed)
 	}
 	s.compressor.Reset(&out)
-	for _, r := range s.records {
+	for _, r := range s.places {
 		_, _ = s.compressor.Write(s.batch[r.from:r.to])
 	}
 	_ = s.compressor.Close()
-	firstStart = s.records[0].start
-	s.batch, s.records = s.batch[:0], s.records[:0]
+	firstStart = s.places[0].start
+	s.batch, s.places = s.batch[:0], s.places[:0]
 	return firstStart, out.Bytes()
 }
 
 // finish keeps the last batch in memory, so that a small log needs no file.
 func (s *sorter) finish() {
-	if len(s.records) > 0 {
+	if len(s.places) > 0 {
 		firstStart, data := s.takeBatch()
 		s.runs = append(s.runs, run{firstStart, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))})
 	}
-	s.batch, s.records, s.compressor = nil, nil, nil
+	s.batch, s.places, s.compressor = nil, nil, nil
 }
 
 func (s *sorter) each(visit func(*Entry) error) error {

@@ -23,6 +23,8 @@ type Summary struct {
 	WithoutRequest int      `json:"lines_without_request"` // those of the skipped lines that record no request for a path
 	FirstSkipped   *Skipped `json:"first_skipped,omitempty"`
 
+	Assumed []string `json:"-"` // what the lines left open, in sentences
+
 	wholeTimes int
 	hours      map[int64]stretch // by hours since 1970; the years that an entry may have bound it
 }

@@ -62,6 +62,7 @@ func (r *run) notes(log *accesslog.Summary) (notes []string) {
 	if note := r.proxyNote(log.Requests); note != "" {
 		notes = append(notes, note)
 	}
+	notes = append(notes, log.Assumed...)
 	if log.Strays > 0 {
 		notes = append(notes, fmt.Sprintf("%d of the requests are dated far from all the others, as by a wrong clock. They were replayed, but do not count towards the log's length, and the timeline has them at its ends.", log.Strays))
 	}
