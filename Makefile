@@ -9,7 +9,8 @@ SEEDS ?= 10000
 # The linter, the tests and the programs that tests build share these flags, so each package is compiled once.
 # With -trimpath that holds in any directory, such as the module caches of the tests that install this project.
 # The largest dependencies take twice as long to compile with optimisations, and the tests do not need those.
-UNOPTIMISED := github.com/redis github.com/jackc github.com/chromedp github.com/ugorji github.com/quic-go go.mongodb.org
+UNOPTIMISED := github.com/redis github.com/jackc github.com/chromedp github.com/ugorji github.com/quic-go go.mongodb.org \
+	github.com/openai github.com/anthropics
 TEST_GOFLAGS := $(shell go env GOFLAGS) -trimpath -gcflags=all=-dwarf=false $(foreach p,$(UNOPTIMISED),'-gcflags=$p/...=-dwarf=false -N -l')
 lint test test-rest: export GOFLAGS := $(TEST_GOFLAGS)
 
@@ -42,7 +43,7 @@ test-all:
 lint: $(LINT)
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	@for m in $(MODULES); do \
-		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && $(LESS_GC) $(LINT) run --config $(CURDIR)/.golangci.yml ./...) || exit 1; \
+		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && $(LESS_GC) $(LINT) run --config $(CURDIR)/.ci/golangci.yml ./...) || exit 1; \
 	done
 
 $(LINT):
@@ -56,6 +57,8 @@ fuzz:
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzKeyText ./internal/apitest
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzForwardedAddress ./internal/apitest
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzRecord ./internal/algo
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzValues ./internal/form
+	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzReply ./internal/tokens
 	go test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzApply ./limitsfile
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzPlainEntry ./internal/config
 	go -C cmd/ratelimit test -run '^$$' -fuzztime $(FUZZTIME) -fuzz FuzzLine ./internal/accesslog

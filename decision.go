@@ -16,7 +16,7 @@ import (
 // A Reason says why a request was refused. It is the "reason" in the response.
 type Reason string
 
-// The reasons. The last four are answered with 503, and the others with 429.
+// The reasons. The first group is answered with 429, the second with 503, and the last with 400.
 const (
 	ReasonLimit      Reason = "limit_exceeded"
 	ReasonInFlight   Reason = "too_many_in_flight" // every permit of an InFlight limit is held
@@ -35,18 +35,23 @@ const (
 	ReasonUnavailable Reason = "unavailable" // the store or a verifier is down
 	ReasonContended   Reason = "contended"   // the record, the auth throttle or this process was too busy to decide in time
 	ReasonCanceled    Reason = "canceled"    // the request ended before it was decided
+
+	ReasonUnreadable Reason = "unreadable_field" // the field that has the key is repeated or cannot be read; see ByFormField
 )
 
 var reasons = [...]Reason{
 	call.OverLimit: ReasonLimit, call.InFlight: ReasonInFlight, call.TooCostly: ReasonCost,
 	call.Blocked: ReasonBlocked, call.Banned: ReasonBanned, call.Demoted: ReasonDemoted, call.Paused: ReasonPaused, call.Reserved: ReasonReserved,
-	call.Unavailable: ReasonUnavailable, call.Contended: ReasonContended, call.Canceled: ReasonCanceled,
+	call.Unavailable: ReasonUnavailable, call.Contended: ReasonContended, call.Canceled: ReasonCanceled, call.Unreadable: ReasonUnreadable,
 }
 
 // status returns the HTTP status of a refusal.
 func (r Reason) status() int {
-	if r == ReasonReserved || r == ReasonUnavailable || r == ReasonContended || r == ReasonCanceled {
+	switch r {
+	case ReasonReserved, ReasonUnavailable, ReasonContended, ReasonCanceled:
 		return http.StatusServiceUnavailable
+	case ReasonUnreadable:
+		return http.StatusBadRequest
 	}
 	return http.StatusTooManyRequests
 }
@@ -115,7 +120,7 @@ type Usage struct {
 	Overage  int // for a soft limit, the units that are used beyond those
 }
 
-// Status returns the HTTP status for the decision: 200, 429 or 503.
+// Status returns the HTTP status for the decision: 200, 400, 429 or 503.
 func (d Decision) Status() int {
 	if d.Allowed {
 		return http.StatusOK

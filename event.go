@@ -38,6 +38,9 @@ const (
 	// [Decision.Refund], by CountIf, or because a rule further in refused or
 	// raised the cost. The decision's Cost is what the charge now is.
 	EventSettle EventKind = "settle"
+	// EventUsageMissing is a reply through [Rule.LLMTransport] that has not stated its usage.
+	// The decision's Cost is the estimate, whose units come in an event of their own.
+	EventUsageMissing EventKind = "usage_missing"
 	// EventCharge is a call to [Rule.Charge].
 	EventCharge EventKind = "charge"
 	// EventGrant is a grant that was made or raised, by as many units as the decision's Cost.

@@ -15,7 +15,8 @@ import (
 
 // Headers chooses the response headers. The zero value sends X-RateLimit-Limit,
 // X-RateLimit-Remaining and X-RateLimit-Reset (in Unix seconds) on every limited
-// response, and Retry-After on a refusal. For no headers at all, set both No fields.
+// response, and Retry-After on a refusal, with "X-Should-Retry: false" if a calendar quota is spent.
+// For no headers at all, set both No fields.
 type Headers struct {
 	NoXRateLimit bool
 	NoRetryAfter bool
@@ -35,6 +36,7 @@ const (
 	headerRemaining    = "X-Ratelimit-Remaining"
 	headerReset        = "X-Ratelimit-Reset"
 	headerRetryAfter   = "Retry-After"
+	headerShouldRetry  = "X-Should-Retry"
 	headerExpose       = "Access-Control-Expose-Headers"
 	headerAllowOrigin  = "Access-Control-Allow-Origin"
 	headerCacheControl = "Cache-Control"
@@ -63,6 +65,7 @@ type figures struct {
 	reset            time.Time
 	retryAfter       time.Duration
 	uncapped         bool // the limit refuses nothing, so it has no figures to pace oneself by
+	spent            bool // a calendar quota has refused, so the wait is until the period ends
 }
 
 // figuresOf describes the limit with the least left, or for a refusal the one with the longest wait.
@@ -75,6 +78,7 @@ func figuresOf(m *call.Member, refused bool) (f figures) {
 		return f
 	}
 	f.limit, f.remaining, f.uncapped = u.Capacity, m.Remaining(u), m.Policy.Billing != nil && m.Uncapped(u)
+	f.spent = refused && m.IsSpent()
 	if refused && f.retryAfter != Forever {
 		f.reset = after(m, f.retryAfter)
 	} else {
@@ -98,9 +102,15 @@ func (l *Limiter) showRefusal(h http.Header, text *headerText, r *refusal) {
 	r.cacheControl[0] = noStore
 	h[headerCacheControl] = r.cacheControl[:]
 	l.showOwnResponse(h, text, r.figures, r.member)
-	if r.figures.retryAfter != Forever && !l.config.Headers.NoRetryAfter {
+	if l.config.Headers.NoRetryAfter {
+		return
+	}
+	if r.figures.retryAfter != Forever {
 		r.retryAfter[0] = strconv.FormatInt(wholeSeconds(r.figures.retryAfter), 10)
 		h[headerRetryAfter] = r.retryAfter[:]
+	}
+	if r.figures.spent { // Otherwise the SDKs of OpenAI and Anthropic would try again, or sleep for weeks.
+		h.Set(headerShouldRetry, "false")
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/form"
 	"github.com/ratelimit/ratelimit/internal/scope"
 )
 
@@ -41,7 +42,7 @@ type identity struct {
 	key       Key
 	anonymous bool         // the caller is certainly nobody that the source knows, so the key is the address
 	unsure    bool         // a verifier failed, so the caller may be somebody else
-	barred    *call.Member // the auth throttle's refusal, if it kept a verifier from running
+	barred    *call.Member // the refusal of a caller whom the source could not or would not identify
 }
 
 // identify returns who the caller is, which is their address if source finds nobody.
@@ -138,12 +139,46 @@ func ByAccount(account func(*http.Request) string) KeySource {
 // none. The kind keeps its ids apart from those of other functions.
 //
 // Ids appear in logs and events, so do not return a secret. If the client can
-// choose the id, as with the user name in a login form, [Join] it with [ByIP]
-// and mount a rule by address as well.
+// choose the id, [Join] it with [ByIP] and mount a rule by address as well.
 func ByFunc(kind string, id func(*http.Request) string) KeySource {
 	must(kind != "" && id != nil, "ByFunc needs a kind and a function")
 	kind = kindCustom + kind
 	return KeySource{find: func(c caller) identity { return identity{key: newKey(kind, id(c.request))} }}
+}
+
+// ByField is [ByFunc] for an id that the client sends, and could make unclear. If id returns an error, the
+// request is refused with 400 and [ReasonUnreadable]. It may replace the request's Body, which the handler then gets.
+func ByField(kind string, id func(*http.Request) (string, error)) KeySource {
+	must(kind != "" && id != nil, "ByField needs a kind and a function")
+	kind = kindCustom + kind
+	return KeySource{find: func(c caller) identity {
+		found, err := id(c.request)
+		if err == nil {
+			return identity{key: newKey(kind, found)}
+		}
+		barred := c.rule.unavailable(c.ipKey())
+		barred.Reason = call.Unreadable
+		c.rule.report(c.entry, barred, nil, nil)
+		return identity{barred: barred}
+	}}
+}
+
+// ByFormField keys on a field of the query or of a URL-encoded, multipart or JSON body, such as the user name of
+// a login. The handler still gets the whole body. A nested field is named as in "user.email" or "user[email]".
+//
+// The value is trimmed and put in lower case. Unless the field's name says that it names somebody, as "username",
+// "email" and "tenant" do, the value may be a secret, and the id is a hash of it. The key's kind is "form." and the name.
+//
+// A request that gives the field different values, or whose body is over 1 MB or cannot be read, is refused as by [ByField].
+func ByFormField(name string) KeySource {
+	must(form.Name(name) != "", "ByFormField needs a field's name")
+	return ByField("form."+name, func(r *http.Request) (string, error) {
+		values, err := form.Values(r, name)
+		if err != nil {
+			return "", err
+		}
+		return form.ID(name, values)
+	})
 }
 
 // FirstOf keys on the first of sources that finds somebody.

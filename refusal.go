@@ -2,12 +2,14 @@ package ratelimit
 
 import (
 	"encoding/json"
+	"fmt"
 	"net/http"
 	"strconv"
 	"sync"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/protocol"
+	"github.com/ratelimit/ratelimit/internal/tokens"
 )
 
 // A refusal is a rule's answer to a request that may not go on, on behalf of all the rules around it.
@@ -51,6 +53,7 @@ var sentences = map[Reason]string{
 	ReasonUnavailable:  "The service cannot check this request now.",
 	ReasonContended:    "The service is too busy to check this request now.",
 	ReasonCanceled:     "The request ended before it was checked.",
+	ReasonUnreadable:   "A field is repeated or malformed, or the body is over 1 MB.",
 }
 
 const maxBody = 160
@@ -67,8 +70,11 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 	body := bodies.Get().(*[maxBody]byte)
 	defer bodies.Put(body)
 	b := body[:0]
-	b = append(b, `{"error":"`...)
-	b = append(append(b, sentences[reason]...), `","reason":"`...)
+	if tokens.WantsErrorObject(req) {
+		b = fmt.Appendf(b, `{"error":{"message":%q,"code":%q},"reason":"`, sentences[reason], reason)
+	} else {
+		b = append(append(append(b, `{"error":"`...), sentences[reason]...), `","reason":"`...)
+	}
 	b = append(append(b, reason...), `","retry_after":`...)
 	if wait := r.figures.retryAfter; wait == Forever {
 		b = append(b, "null"...)
@@ -97,7 +103,7 @@ func ProblemJSON(w http.ResponseWriter, _ *http.Request, d Decision) {
 	switch {
 	case d.Reason.status() == http.StatusServiceUnavailable || d.Reason == ReasonLookupFailed:
 		kind, title = "temporary-reduced-capacity", "Temporarily reduced capacity"
-	case d.Reason == ReasonBlocked || d.Reason == ReasonBanned || d.Reason == ReasonFailedAuth:
+	case d.Reason == ReasonUnreadable || d.Reason == ReasonBlocked || d.Reason == ReasonBanned || d.Reason == ReasonFailedAuth:
 		kind, title = "abnormal-usage-detected", "Abnormal usage detected"
 	}
 	var violated []string

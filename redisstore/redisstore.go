@@ -87,8 +87,7 @@ func (s *Store) Do(ctx context.Context, req protocol.Request) (protocol.Result, 
 		nodes := func() []protocol.Key { return protocol.KeysOnNodes(s.topology.size(), s.Node) }
 		return protocol.Result{Description: &protocol.Description{Timeout: protocol.QuickTimeout, Nodes: nodes}}, nil
 	case req.Op == protocol.CountEvictions:
-		count, err := s.evictions(ctx, s.name(req.Key))
-		return protocol.Result{Evictions: count}, err
+		return s.evictions(ctx, s.name(req.Key))
 	case req.Op == protocol.TakeAll && !s.TakesAll():
 		return protocol.Result{}, fmt.Errorf("redisstore: several keys that may live apart: %w", errors.ErrUnsupported)
 	}

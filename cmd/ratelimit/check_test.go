@@ -38,6 +38,18 @@ func TestCheckNamesTheLineAndTheCause(t *testing.T) {
 		upstream + "rules:\n  a: {key: everyone, limits: 5/m, overrides: {'ip:192.0.2.1': 9/m}}":                                        `line 3.*apply to nobody`,
 		upstream + "rules:\n  a: {key: 'header:X-Team', limits: 5/m, overrides: {'custom.team:a': 9/m}}":                                `line 3.*apply to nobody`,
 		upstream + "accounts: [{verify: 'http://127.0.0.1:8080/whoami'}]\nrules: {}":                                                    `line 2.*own address`,
+		"forward_auth: nginx\nrules:\n  a: {limits: 5/m, key: [ip, 'form:log']}":                                                        `line 3.*never sees a request's body.*"PHP-FPM behind the command"`,
+		"forward_auth: caddy\nquota_path: /quota\nrules: {a: 5/m}":                                                                      `line 2.*use upstream`,
+		"forward_auth: nginx\nrefusal_page: a.html\nrules: {}":                                                                          `line 2.*@refused`,
+		upstream + "refusal_page: missing.html\nrules: {}":                                                                              `line 2.*missing.html: no such file`,
+		upstream + "require_account: true\nrules: {}":                                                                                   `line 2.*no "accounts"`,
+		upstream + "accounts: [{keys: keys.yaml}]\nrequire_account: yes\nrules: {}":                                                     `line 3.*true, false, or patterns`,
+		upstream + "accounts: [{keys: keys.yaml, cookie: id}]\nrules: {}":                                                               `line 2.*only for "verify"`,
+		upstream + "upstream_headers: {Authorization:hunter2}\nrules: {}":                                                               `line 2.*a colon and a space`,
+		upstream + "upstream_headers: Bearer hunter2\nrules: {}":                                                                        `line 2.*headers by name`,
+		upstream + "quota_path: quota\nrules: {a: 5/m}":                                                                                 `line 2.*want a path`,
+		upstream + "rules:\n  a: {limits: 5/m, key: 'form:'}":                                                                           `line 3.*name of a field`,
+		upstream + "rules:\n  a: {limits: 5/m, header_suffix: 'a b'}":                                                                   `line 3.*want a word`,
 		strings.Repeat("#\n", 1<<20):                                                                                                    `1 M`,
 	} {
 		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
@@ -69,7 +81,7 @@ func TestWrongFlags(t *testing.T) {
 
 // manualFiles returns the configurations that the manual shows.
 func manualFiles(t *testing.T) (files []string) {
-	for _, page := range []string{"docs/command.md", "docs/logs.md", "README.md"} {
+	for _, page := range []string{"docs/command.md", "docs/applications.md", "docs/logs.md", "README.md"} {
 		manual, err := os.ReadFile("../../" + page)
 		require.NoError(t, err)
 		for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
@@ -83,6 +95,7 @@ func manualFiles(t *testing.T) (files []string) {
 func TestTheManualsFilesPassCheck(t *testing.T) {
 	t.Setenv("ADMIN_PASSWORD", "a")
 	t.Setenv("JOB_TOKEN", "b")
+	t.Setenv("VENDOR_KEY", "c")
 	for _, text := range manualFiles(t) {
 		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
 		assert.True(t, ok, stderr)

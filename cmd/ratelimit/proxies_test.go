@@ -21,11 +21,16 @@ func phpApp(t *testing.T) string {
 		`<?php echo "caller=", $_SERVER["HTTP_X_RATELIMIT_ACCOUNT"] ?? "", "/", $_SERVER["HTTP_X_RATELIMIT_TIER"] ?? "";`))
 }
 
-func phpFPM(t *testing.T) string {
+// phpFPM has no settings but the given ones.
+func phpFPM(t *testing.T, settings ...string) string {
 	program, addr := testserver.Program(t, "PHP_FPM", "php-fpm", "/usr/sbin/php-fpm*"), testserver.FreeAddr(t)
 	dir := t.TempDir()
 	file := write(t, dir, "fpm.conf", fmt.Sprintf("[global]\nerror_log = %s/log\n[www]\nlisten = %s\npm = static\npm.max_children = 2\n", dir, addr))
-	return testserver.Start(t, addr, program, "--nodaemonize", "--allow-to-run-as-root", "--no-php-ini", "--fpm-config", file).Addr
+	command := []string{program, "--nodaemonize", "--allow-to-run-as-root", "--no-php-ini", "--fpm-config", file}
+	for _, setting := range settings {
+		command = append(command, "-d", setting)
+	}
+	return testserver.Start(t, addr, command...).Addr
 }
 
 // phpServer returns the address of phpApp on PHP's own HTTP server.
@@ -55,7 +60,8 @@ func nginx(t *testing.T, limiter, app string) string {
 
 func startNginx(t *testing.T, addr, site string) string {
 	program, dir := testserver.Program(t, "NGINX", "nginx", "/usr/sbin/nginx"), t.TempDir()
-	write(t, dir, "fastcgi_params", "fastcgi_param REQUEST_METHOD $request_method;\nfastcgi_param CONTENT_LENGTH $content_length;\nfastcgi_param REQUEST_URI $request_uri;\nfastcgi_param SCRIPT_NAME $fastcgi_script_name;\n")
+	write(t, dir, "fastcgi_params", "fastcgi_param REQUEST_METHOD $request_method;\nfastcgi_param CONTENT_LENGTH $content_length;\nfastcgi_param REQUEST_URI $request_uri;\nfastcgi_param SCRIPT_NAME $fastcgi_script_name;\n"+
+		"fastcgi_param CONTENT_TYPE $content_type;\nfastcgi_param QUERY_STRING $query_string;\nfastcgi_param SERVER_PROTOCOL $server_protocol;\nfastcgi_param REMOTE_ADDR $remote_addr;\n")
 	file := write(t, dir, "nginx.conf", `daemon off; master_process off; pid pid; events {}
 		http { client_body_temp_path t; proxy_temp_path t; fastcgi_temp_path t; uwsgi_temp_path t; scgi_temp_path t;`+"\n"+site+"}")
 	return testserver.Start(t, addr, program, "-p", dir, "-e", "stderr", "-c", file).Addr

@@ -56,6 +56,8 @@ func statusOf(d ratelimit.Decision) *status.Status {
 		message = "these calls are paused for now"
 	case ratelimit.ReasonReserved:
 		message = "the service is too busy for this kind of call now"
+	case ratelimit.ReasonUnreadable:
+		code, message = codes.InvalidArgument, "the call does not say clearly whose it is"
 	case ratelimit.ReasonLookupFailed:
 		message = "the service cannot look up your limits now"
 	}

@@ -14,7 +14,7 @@ type instruments struct {
 	revoked, lapsed             metric.Int64Counter
 	thresholds                  metric.Int64Counter
 	storeErrors, lookupErrors   metric.Int64Counter
-	lostLeases                  metric.Int64Counter
+	lostLeases, missingUsage    metric.Int64Counter
 	losses, evictions           metric.Int64Counter
 	storeDuration, waitDuration metric.Float64Histogram
 	nodeUp, ledgerBacklog       metric.Int64ObservableGauge
@@ -54,6 +54,7 @@ func newInstruments(meter metric.Meter) (instruments, error) {
 		storeErrors:     counter("ratelimit.store.errors", "{error}", "Calls to the store that failed."),
 		lookupErrors:    counter("ratelimit.lookup.errors", "{error}", "Verifiers and tier lookups that failed."),
 		lostLeases:      counter("ratelimit.lost_leases", "{lease}", "Permits that were lost while they were held."),
+		missingUsage:    counter("ratelimit.missing_usage", "{reply}", "Replies of a language model whose tokens had to be estimated."),
 		losses:          counter("ratelimit.store.losses", "{loss}", "Times that the store was found to have lost data."),
 		evictions:       counter("ratelimit.store.evictions", "{key}", "Keys that a full memory store forgot, by the rule that needed the room."),
 

@@ -123,6 +123,8 @@ func (o *observer) countEnforced(ctx context.Context, e *ratelimit.Event) {
 		o.thresholds.Add(ctx, 1, o.withThreshold(e))
 	case ratelimit.EventLeaseLost:
 		o.lostLeases.Add(ctx, 1, o.withRule(d))
+	case ratelimit.EventUsageMissing:
+		o.missingUsage.Add(ctx, 1, o.withRule(d))
 	}
 	// A counter cannot go down, so refunds have their own.
 	if e.Units > 0 {

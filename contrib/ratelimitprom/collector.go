@@ -40,7 +40,7 @@ type collector struct {
 	revoked, lapsed              *prometheus.CounterVec
 	thresholds                   *prometheus.CounterVec
 	storeErrors, lookupErrors    *prometheus.CounterVec
-	lostLeases                   *prometheus.CounterVec
+	lostLeases, missingUsage     *prometheus.CounterVec
 	evictions                    *prometheus.CounterVec
 	losses                       prometheus.Counter
 	storeLatency                 prometheus.Histogram
@@ -73,6 +73,7 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 		storeErrors:     counter("ratelimit_store_errors_total", "Calls to the store that failed.", "rule"),
 		lookupErrors:    counter("ratelimit_lookup_errors_total", "Verifiers and tier lookups that failed.", "rule"),
 		lostLeases:      counter("ratelimit_lost_leases_total", "Permits that were lost while they were held.", "rule"),
+		missingUsage:    counter("ratelimit_missing_usage_total", "Replies of a language model whose tokens had to be estimated.", "rule"),
 		evictions:       counter("ratelimit_store_evictions_total", "Keys that a full memory store forgot, by the rule that needed the room.", "rule"),
 		losses:          prometheus.NewCounter(prometheus.CounterOpts{Name: "ratelimit_store_losses_total", Help: "Times that the store was found to have lost data."}),
 
@@ -94,7 +95,7 @@ func newCollector(limiter *ratelimit.Limiter) *collector {
 func (c *collector) fromEvents() []prometheus.Collector {
 	return []prometheus.Collector{
 		c.decisions, c.shadowDecisions, c.penalties, c.shadowPenalties, c.adjustments, c.charged, c.refunded, c.granted,
-		c.revoked, c.lapsed, c.thresholds, c.storeErrors, c.lookupErrors, c.lostLeases, c.evictions, c.losses, c.storeLatency, c.waits,
+		c.revoked, c.lapsed, c.thresholds, c.storeErrors, c.lookupErrors, c.lostLeases, c.missingUsage, c.evictions, c.losses, c.storeLatency, c.waits,
 	}
 }
 
@@ -182,6 +183,8 @@ func (c *collector) countEnforced(s scope, e *ratelimit.Event) {
 		c.thresholds.WithLabelValues(s.rule, s.tier, c.shares.admit(strconv.FormatFloat(e.Threshold, 'f', -1, 64))).Inc()
 	case ratelimit.EventLeaseLost:
 		c.lostLeases.WithLabelValues(s.rule).Inc()
+	case ratelimit.EventUsageMissing:
+		c.missingUsage.WithLabelValues(s.rule).Inc()
 	}
 	// A counter cannot go down, so refunds have their own.
 	if e.Units > 0 {

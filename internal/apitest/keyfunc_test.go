@@ -3,6 +3,7 @@ package apitest
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/netip"
 	"strconv"
@@ -143,4 +144,28 @@ func TestAnAccountStrikesAfterAnotherVerifierFailed(t *testing.T) {
 		tally(h, 50, apiKey("k"), basic("alice", "right"))
 		assert.Equal(t, want, reason(t, send(h, apiKey("k"), basic("alice", "right"))))
 	}
+}
+
+func TestByFormField(t *testing.T) {
+	limiter := ratelimit.New(ratelimit.Config{})
+	name := ratelimit.ByFormField("username")
+	tight, loose := limiter.Rule("login", ratelimit.Join(ratelimit.ByIP(), name), perMinute(2)), limiter.Rule("guessed", name, perMinute(3))
+	h := tight.Handler(loose.Handler(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.WriteString(w, loose.Decision(r.Context()).Key.String()+" "+r.FormValue("password"))
+	})))
+	post := func(body string) edit {
+		return func(r *http.Request) {
+			r.Method, r.Body = http.MethodPost, io.NopCloser(strings.NewReader(body))
+			r.Header.Set("Content-Type", "application/x-www-form-urlencoded")
+		}
+	}
+	assert.Equal(t, "custom.form.username:alice x", send(h, post("username=+Alice&password=x")).Body.String())
+	assert.Equal(t, []int{200, 429, 200}, each(h, post("username=ALICE"), post("username=alice"), post("username=bob")))
+	assert.Equal(t, http.StatusOK, send(h, from("192.0.2.2:1"), post("username=alice")).Code)
+	assert.Equal(t, http.StatusTooManyRequests, send(h, from("192.0.2.3:1"), post("username=alice")).Code)
+
+	unclear := send(h, post("username=carol&username=alice"))
+	assert.Equal(t, http.StatusBadRequest, unclear.Code)
+	assert.Contains(t, unclear.Body.String(), `"reason":"unreadable_field","retry_after":null`)
+	assert.Equal(t, [3]string{}, shown(unclear))
 }

@@ -223,6 +223,36 @@ func TestALossIsFoundWithNoRequestForWhatWasLost(t *testing.T) {
 	})
 }
 
+// The snapshot may be newer than the instance's witness, and its later writes all for other keys.
+func TestARestartIsALossIfItCostsEvenOneWrite(t *testing.T) {
+	for _, losesWrite := range []bool{true, false} {
+		for before := range 12 {
+			bubble(t, func(t *testing.T) {
+				s := newShaky(t, "100/month")
+				serveOthers := func(seconds int) {
+					for range 4 * seconds {
+						_, err := s.a.rule.Take(t.Context(), ratelimit.AccountKey(time.Now().String()), 1)
+						require.NoError(t, err)
+						time.Sleep(250 * time.Millisecond)
+					}
+				}
+				serveOthers(before)
+				backup := s.Save()
+				time.Sleep(10 * time.Millisecond)
+				take(t, s.a.rule, 75)
+				time.Sleep(10 * time.Millisecond)
+				if !losesWrite {
+					backup = s.Save()
+				}
+				s.Restart(backup)
+				serveOthers(11)
+				assert.Equal(t, 85, s.stored().Limits[0].Used, "after %d s", before)
+				assert.Equal(t, losesWrite, s.a.logged("lost data") == 1, "after %d s", before)
+			})
+		}
+	}
+}
+
 func TestACallerWhoWasSpentIsRefusedIfRestoringFails(t *testing.T) {
 	eachLoss(t, "100/month", func(t *testing.T, s *shaky, lose func()) {
 		take(t, s.a.rule, 90)

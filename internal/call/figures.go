@@ -61,7 +61,10 @@ func (m *Member) BannedByHand() bool {
 
 // Wait returns how long it is until the same request would pass.
 func (m *Member) Wait() time.Duration {
-	if m.Reason.Undecided() {
+	switch {
+	case m.Reason == Unreadable:
+		return protocol.Forever
+	case m.Reason.Undecided():
 		return time.Second
 	}
 	wait := m.Barred()
@@ -116,6 +119,16 @@ func (m *Member) Slowest() (slowest *protocol.Usage) {
 		}
 	}
 	return slowest
+}
+
+// IsSpent reports whether a calendar limit has no room for m until its period ends.
+func (m *Member) IsSpent() bool {
+	for i := range m.Usage {
+		if m.Usage[i].Wait > 0 && m.Limit(i).Algorithm == protocol.Calendar {
+			return !m.LookupFailed // Otherwise the limit may not be the caller's.
+		}
+	}
+	return false
 }
 
 // TighterThan reports whether m leaves room for fewer requests of its cost than other does.

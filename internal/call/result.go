@@ -26,6 +26,7 @@ const (
 	Unavailable
 	Contended
 	Canceled
+	Unreadable // the request does not say clearly whose it is
 )
 
 // Undecided reports whether the refusal says nothing of the caller's quota.

@@ -26,6 +26,15 @@ type file struct {
 // Open returns the value in the file at path, of up to so many megabytes, and follows that
 // file from now on. After a change, it returns the version that [Follower.Poll] has seen.
 func (f *Follower) Open(path string, megabytes int) (Node, error) {
+	text, err := f.Read(path, megabytes)
+	if err != nil {
+		return Node{}, err
+	}
+	return parse(text, megabytes, 0)
+}
+
+// Read is [Follower.Open] for a file that is not YAML.
+func (f *Follower) Read(path string, megabytes int) ([]byte, error) {
 	if f.files == nil {
 		f.files = map[string]*file{}
 	}
@@ -34,10 +43,8 @@ func (f *Follower) Open(path string, megabytes int) (Node, error) {
 		f.files[path] = &file{megabytes: megabytes, opened: first, polled: first}
 	}
 	known := f.files[path]
-	if known.inUse = true; known.opened.err != nil {
-		return Node{}, known.opened.err
-	}
-	return parse(known.opened.text, megabytes, 0)
+	known.inUse = true
+	return known.opened.text, known.opened.err
 }
 
 // Poll reads the files again, and reports whether they should be opened again. That takes two

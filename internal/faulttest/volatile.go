@@ -16,6 +16,7 @@ type Volatile struct {
 	mu        sync.Mutex
 	records   Backup
 	evictions int64
+	restarts  uint32
 }
 
 // A Backup is all the records of a [Volatile]. The zero value is none.
@@ -33,6 +34,7 @@ func (v *Volatile) Restart(from Backup) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	v.records, v.evictions = maps.Clone(from), 0
+	v.restarts++
 }
 
 // Evict drops a record, and counts that as a cache does.
@@ -54,7 +56,7 @@ func (v *Volatile) Do(_ context.Context, req protocol.Request) (res protocol.Res
 	case protocol.Describe:
 		res.Description = protocol.OneNode(protocol.QuickTimeout)
 	case protocol.CountEvictions:
-		res.Evictions = v.evictions
+		res.Evictions, res.Run = v.evictions, v.restarts
 	case protocol.TakeAll:
 		var records []*algo.Record
 		for _, m := range req.Members {

@@ -76,7 +76,7 @@ const (
 	Restore
 	// Post makes Known, of at most [MaxNote] bytes, the record's note for Duration. An Exact copy has it.
 	Post
-	// CountEvictions touches no record, and gives [Result.Evictions] for the key's node.
+	// CountEvictions touches no record, and gives [Result.Evictions] and [Result.Run] for the key's node.
 	CountEvictions
 	// Describe touches no record, and gives the store's [Description]. It is an operation so that it passes through any wrapper.
 	Describe

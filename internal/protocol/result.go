@@ -31,6 +31,7 @@ type Result struct {
 
 	Description *Description // the answer to a Describe
 	Evictions   int64        // how many keys the node has evicted since it started, or zero if it does not say
+	Run         uint32       // changes when the node restarts or is replaced, if it says
 	Permits     []Permit     // if the request has asked for them
 }
 

@@ -52,7 +52,8 @@ type Charge struct {
 
 // changes is made when a charge is first raised or settled, which most never are.
 type changes struct {
-	raised atomic.Pointer[call.Member]
+	raised  atomic.Pointer[call.Member]
+	claimed bool // see [Charge.ClaimEstimate]
 
 	// lock is held across calls to the store. It is a channel so that testing/synctest can see a wait for it.
 	lock chan struct{}
@@ -90,6 +91,16 @@ func (c *Charge) settle(ctx context.Context, cost int64) (by *call.Member, err e
 		c.settled.Store(false) // Nothing has happened, so it can be tried again.
 	}
 	return by, err
+}
+
+// ClaimEstimate reports true to the first of several pieces of work that ask. That one settles the charge, and the others add to it.
+func (c *Charge) ClaimEstimate() bool {
+	c.lock()
+	defer c.unlock()
+	changes := c.changes.Load()
+	first := !changes.claimed
+	changes.claimed = true
+	return first
 }
 
 // SettleAndPeek is Settle, and returns a member with the record's state after it. That is

@@ -124,6 +124,9 @@ func (p *Process) Restart() {
 	p.t.Fatalf("%s does not listen on %s:\n%s", p.command[0], p.Addr, p.Log())
 }
 
+// PID returns the id of the running server's process.
+func (p *Process) PID() int { return p.cmd.Process.Pid }
+
 // Log returns what the server has printed.
 func (p *Process) Log() string {
 	log, err := os.ReadFile(p.log)

@@ -14,11 +14,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
 
-// There are four kinds of evidence that the store has lost data:
+// There are five kinds of evidence that the store has lost data:
 //
 //   - A record is as it was before a write that the store had confirmed.
 //   - So is a witness, or it is gone. A witness is a record on each node that only this instance writes.
 //   - A record is gone, and its node has evicted keys since it was seen.
+//   - A record lacks something, and a node has restarted since it was seen. Its snapshot may be newer than the witness.
 //   - Another instance has restored a record since it was seen. That is evidence for the one record.
 
 const (
@@ -41,20 +42,27 @@ type evidence struct {
 	mu        sync.Mutex
 	lostAt    time.Time // when a loss was last found. What was seen before that is restored.
 	evictedAt time.Time // the same for evictions
+	restart   restart   // the latest that was found
 	next      *check    // is yet to start, and is shared by all who wait for one
 	checking  bool
 
 	witnesses []*witness // belong to the check that is running
 }
 
+type restart struct {
+	at   time.Time
+	node string
+}
+
 type witness struct {
 	key       protocol.Key
 	written   *protocol.Copy // nil until the store has answered
 	evictions int64          // as last counted, or -1
+	run       uint32         // of the node, at that count
 
 	// These are as the latest check has found. A blind witness, such as a new one, cannot tell whether there was a loss.
-	isBlind, lost, evicted bool
-	err                    error
+	isBlind, lost, evicted, restarted bool
+	err                               error
 }
 
 // A check is one look at every witness.
@@ -66,14 +74,25 @@ type check struct {
 	failed map[string]error // by node; is set before done is closed
 }
 
-func (ev *evidence) times() (lostAt, evictedAt time.Time) {
+func (ev *evidence) times() (lostAt, evictedAt, restartedAt time.Time) {
 	ev.mu.Lock()
 	defer ev.mu.Unlock()
-	return ev.lostAt, ev.evictedAt
+	return ev.lostAt, ev.evictedAt, ev.restart.at
+}
+
+// blameRestart returns the loss, if a restart explains a gap in a record that was seen at that time, and nobody has said so yet.
+func (ev *evidence) blameRestart(seen time.Time) error {
+	ev.mu.Lock()
+	defer ev.mu.Unlock()
+	if seen.After(ev.restart.at) || !seen.After(ev.lostAt) {
+		return nil
+	}
+	ev.lostAt = ev.restart.at
+	return fmt.Errorf("%s has restarted from an earlier state", ev.restart.node)
 }
 
 func (ev *evidence) isEvicting() bool {
-	_, evictedAt := ev.times()
+	_, evictedAt, _ := ev.times()
 	return time.Since(evictedAt) < 3*lookEvery
 }
 
@@ -83,7 +102,7 @@ func (l *Layer) isLoss(known *entry, gap algo.Gap) (bool, error) {
 		return true, nil
 	}
 	c := l.checkSoon(func(c *check) {
-		c.countsEvictions = c.countsEvictions || gap == algo.Vanished
+		c.countsEvictions = c.countsEvictions || gap != algo.RolledBack
 		if gap == algo.RolledBack {
 			c.rolledBack = known
 		}
@@ -95,9 +114,12 @@ func (l *Layer) isLoss(known *entry, gap algo.Gap) (bool, error) {
 	return false, c.failed[l.NodeOf(known.key)]
 }
 
-// isExplained goes by the evidence so far. Evictions are a loss only once they have taken a record, so it reports those.
+// isExplained goes by the evidence so far. Evictions and restarts are a loss only once they have cost a record, so it reports those.
 func (l *Layer) isExplained(known *entry, gap algo.Gap) bool {
-	lostAt, evictedAt := l.evidence.times()
+	if loss := l.evidence.blameRestart(known.seen); loss != nil {
+		l.sweepSoon(loss)
+	}
+	lostAt, evictedAt, _ := l.evidence.times()
 	if gap == algo.Restored || !known.seen.After(lostAt) {
 		return true
 	}
@@ -160,6 +182,9 @@ func (l *Layer) run(c *check) {
 		if w.lost || w.isBlind {
 			ev.lostAt = now
 		}
+		if w.restarted {
+			ev.restart = restart{now, l.NodeOf(w.key)}
+		}
 		switch node := l.NodeOf(w.key); {
 		case w.err != nil:
 			c.failed[node] = w.err
@@ -172,7 +197,7 @@ func (l *Layer) run(c *check) {
 			loss = fmt.Errorf("%s has been emptied, or has gone back to an earlier state", node)
 		}
 	}
-	if loss != nil || slices.ContainsFunc(ev.witnesses, func(w *witness) bool { return w.isBlind }) {
+	if loss != nil || slices.ContainsFunc(ev.witnesses, func(w *witness) bool { return w.isBlind || w.restarted }) {
 		l.sweepSoon(loss)
 	}
 }
@@ -195,7 +220,7 @@ func (l *Layer) addWitnesses() []*witness {
 
 // visit writes a witness, and so finds out whether the last write is still there.
 func (l *Layer) visit(w *witness, c *check) {
-	w.isBlind, w.lost, w.evicted = false, false, false
+	w.isBlind, w.lost, w.evicted, w.restarted = false, false, false, false
 	var res protocol.Result
 	res, w.err = l.Ask(context.Background(), protocol.Request{
 		Op: protocol.Renew, Key: w.key, Limits: witnessLease, Leases: []uint64{1}, Detail: protocol.Summary,
@@ -218,6 +243,7 @@ func (l *Layer) visit(w *witness, c *check) {
 	ctx, cancel := context.WithTimeout(context.Background(), countTimeout)
 	defer cancel()
 	if res, err := l.Ask(ctx, protocol.Request{Op: protocol.CountEvictions, Key: w.key}); err == nil {
+		w.restarted, w.run = w.evictions >= 0 && res.Run != w.run, res.Run
 		w.evicted, w.evictions = w.evictions >= 0 && res.Evictions > w.evictions, res.Evictions
 	} else if !w.lost {
 		w.err = err

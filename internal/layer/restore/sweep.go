@@ -95,11 +95,13 @@ func (l *Layer) sweep(loss error) (isDone bool) {
 	}
 	var failures atomic.Int64
 	var skipped atomic.Bool
-	lostAt, evictedAt := l.evidence.times()
-	inDoubt := func(e *entry) bool { return !e.seen.After(lostAt) || !e.seen.After(evictedAt) }
+	lostAt, evictedAt, restartedAt := l.evidence.times()
+	inDoubt := func(e *entry) bool {
+		return !e.seen.After(lostAt) || !e.seen.After(evictedAt) || !e.seen.After(restartedAt)
+	}
 	parallel.Each(l.memory.matching(inDoubt), sweepWorkers, func(e *entry) {
 		restore := l.putBack
-		if e.seen.After(lostAt) { // An eviction takes only whole records, and few, so this looks first.
+		if e.seen.After(lostAt) { // An eviction or a restart takes few records, or none, so this looks first.
 			restore = l.refresh
 		}
 		if failures.Load() >= maxFailures || l.Health(&e.key).Down {

@@ -12,9 +12,10 @@ import (
 
 // A Directory is the sources in their order. The first that knows a credential wins.
 type Directory struct {
-	sources []Source
-	headers []string
-	tiers   *cache[string, string] // of the accounts that have come lately
+	sources  []Source
+	sessions []*Endpoint // the sources that read a cookie
+	headers  []string
+	tiers    *cache[string, string] // of the accounts that have come lately
 
 	// claimed verifies the credentials that are meant for a source, and stray looks for any other among the keys.
 	claimed, stray ratelimit.KeySource
@@ -28,6 +29,9 @@ func New(sources []Source, old *Directory) *Directory {
 	}
 	var claimed []ratelimit.KeySource
 	for _, s := range d.sources {
+		if e, ok := s.(*Endpoint); ok && e.Cookie != "" {
+			d.sessions = append(d.sessions, e)
+		}
 		for _, header := range s.headers() {
 			if !slices.Contains(d.headers, header) {
 				d.headers, claimed = append(d.headers, header), append(claimed, d.claimedIn(header))
@@ -65,19 +69,25 @@ func sameSettings(a, b Source) bool {
 // KeySource finds the account of a request that has come through [Directory.Track].
 func (d *Directory) KeySource() ratelimit.KeySource { return d.claimed }
 
+// CredentialHeaders returns those in which callers usually or here send a credential.
+func (d *Directory) CredentialHeaders() []string {
+	return append([]string{authorization, apiKeyHeader}, d.headers...)
+}
+
 // HasCredential reports whether there is anything in a request for the directory to verify.
 func (d *Directory) HasCredential(r *http.Request) bool {
-	return slices.ContainsFunc(d.headers, func(header string) bool { return r.Header[header] != nil })
+	return d.sessions != nil && r.Header["Cookie"] != nil ||
+		slices.ContainsFunc(d.headers, func(header string) bool { return r.Header[header] != nil })
 }
 
 // Track returns r with a context in which the directory leaves the caller that it finds.
 //
 // A bearer token that no source claims is probably the application's own, and is no failed credential. But it
-// may be a key that was not made here, or a guess at one. So it is looked for behind the auth throttle of
-// another limiter, strays, and if that refuses, the request is anonymous.
-func (d *Directory) Track(r *http.Request, strays *ratelimit.Limiter) *http.Request {
+// may be a key that was not made here, or a guess at one. So it is looked for behind the gate, as a session is.
+func (d *Directory) Track(r *http.Request, gate *Gate) *http.Request {
 	found := new(findings)
 	r = r.WithContext(context.WithValue(r.Context(), findingsKey{}, found))
+	d.trackSession(r, gate, found)
 	for _, header := range d.headers {
 		c := credential{header, r.Header.Get(header)}
 		switch {
@@ -88,7 +98,7 @@ func (d *Directory) Track(r *http.Request, strays *ratelimit.Limiter) *http.Requ
 		case looksLikeJWT(c.secret()): // Nobody can guess one.
 			_, _, _ = d.findStray(r.Context(), c.secret())
 		default:
-			v, _ := strays.CheckAccount(d.stray, http.Header{}, r)
+			v, _ := gate.limiter.CheckAccount(d.stray, http.Header{}, r)
 			v.Done()
 		}
 	}

@@ -13,7 +13,8 @@ import (
 
 const (
 	// unknownMemory is short, so that a key which has just been made soon works.
-	unknownMemory = 5 * time.Second
+	unknownMemory      = 5 * time.Second
+	endedSessionMemory = time.Minute
 
 	// While the endpoint fails, a caller keeps their account for this long after their answer was due to be renewed.
 	answerGrace = time.Hour
@@ -24,6 +25,7 @@ const (
 type EndpointSettings struct {
 	URL      string
 	Header   string // empty for Authorization and X-API-Key
+	Cookie   string // of a session, which is then read in place of any header; after spaces come any that go with it
 	CacheFor time.Duration
 }
 
@@ -46,12 +48,22 @@ type answer struct {
 	failing bool      // the last attempt to do so has failed
 }
 
-func (e *Endpoint) headers() []string { return headersOr(e.Header, apiKeyHeader, authorization) }
+func (e *Endpoint) headers() []string {
+	if e.Cookie != "" {
+		return nil
+	}
+	return headersOr(e.Header, apiKeyHeader, authorization)
+}
 
 // claims takes everything, since the application knows its own credentials too.
 func (e *Endpoint) claims(credential) *rejection { return nil }
 
 func (e *Endpoint) find(ctx context.Context, c credential) (Caller, error) {
+	return e.findOrAsk(c, func(hash Hash, _ bool) (Caller, error) { return e.renew(ctx, c, hash) })
+}
+
+// findOrAsk calls ask unless there is a fresh answer. Requests that come with the same credential meanwhile share that call.
+func (e *Endpoint) findOrAsk(c credential, ask func(_ Hash, known bool) (Caller, error)) (Caller, error) {
 	hash := HashOf(c.header + ":" + c.value)
 	last, known := e.known.get(hash)
 	if known && time.Now().Before(last.due) {
@@ -60,7 +72,7 @@ func (e *Endpoint) find(ctx context.Context, c credential) (Caller, error) {
 	if _, ok := e.unknown.get(hash); ok {
 		return Caller{}, nil
 	}
-	renewed := e.asking.DoChan(string(hash[:]), func() (any, error) { return e.renew(ctx, c, hash) })
+	renewed := e.asking.DoChan(string(hash[:]), func() (any, error) { return ask(hash, known) })
 	if last.failing && time.Since(last.due) < retryPause { // It has just waited for the endpoint in vain.
 		return last.Caller, nil
 	}
@@ -85,11 +97,19 @@ func (e *Endpoint) renew(ctx context.Context, c credential, hash Hash) (Caller, 
 		return Caller{}, fmt.Errorf("the verify endpoint: %w", err)
 	case caller.Account == "":
 		e.known.remove(hash)
-		e.unknown.put(hash, true, min(e.CacheFor, unknownMemory))
+		e.unknown.put(hash, true, e.unknownFor())
 	default:
 		e.known.put(hash, answer{Caller: caller, given: now, due: now.Add(e.CacheFor)}, e.CacheFor+answerGrace)
 	}
 	return caller, nil
+}
+
+// unknownFor is longer for a session, since a visitor may keep one that has ended, and a login makes a new cookie.
+func (e *Endpoint) unknownFor() time.Duration {
+	if e.Cookie != "" {
+		return min(e.CacheFor, endedSessionMemory)
+	}
+	return min(e.CacheFor, unknownMemory)
 }
 
 func (e *Endpoint) ask(ctx context.Context, c credential) (Caller, error) {

@@ -8,6 +8,7 @@ import (
 // findings are what is known of one request's caller.
 type findings struct {
 	claimed []credential // those that are meant for a source
+	unsure  bool         // a session could not be looked up
 	caller  atomic.Pointer[Caller]
 }
 
@@ -43,6 +44,9 @@ func From(ctx context.Context) Caller {
 	}
 	return Caller{}
 }
+
+// IsUnsure reports whether the request has a session that could not be looked up.
+func IsUnsure(ctx context.Context) bool { return findingsOf(ctx).unsure }
 
 // HasClaim reports whether the request has a credential that is meant for one of the sources.
 func HasClaim(ctx context.Context) bool { return findingsOf(ctx).claimed != nil }

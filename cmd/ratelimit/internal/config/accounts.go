@@ -4,6 +4,7 @@ import (
 	"errors"
 	"net/url"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
@@ -14,7 +15,7 @@ var readHeader = text("the name of a header", checkHeader)
 
 func (r *reader) readSource(n configfile.Node) (accounts.Source, error) {
 	const want = `one of "keys: FILE", "verify: URL" and "jwt: {...}"`
-	f, err := recordOf(n, want, "keys", "verify", "jwt", "header", "cache")
+	f, err := recordOf(n, want, "keys", "verify", "jwt", "header", "cookie", "cache")
 	if err != nil {
 		return nil, err
 	}
@@ -25,6 +26,8 @@ func (r *reader) readSource(n configfile.Node) (accounts.Source, error) {
 		return nil, n.Errorf(`want %s in each entry, which starts with "-"`, want)
 	case f.has("cache") && !f.has("verify"):
 		return nil, f.fields["cache"].Errorf(`this is only for "verify"`)
+	case f.has("cookie") && (!f.has("verify") || f.has("header")):
+		return nil, f.fields["cookie"].Errorf(`this is only for "verify", in place of "header"; for both, write two entries`)
 	case f.has("keys"):
 		keys := value(f, "keys", r.readKeysFile, nil)
 		if f.err != nil {
@@ -35,6 +38,7 @@ func (r *reader) readSource(n configfile.Node) (accounts.Source, error) {
 	case f.has("verify"):
 		source = &accounts.Endpoint{EndpointSettings: accounts.EndpointSettings{
 			URL: value(f, "verify", text("a URL", r.checkVerifyURL), ""), Header: header, CacheFor: value(f, "cache", readDuration, time.Minute),
+			Cookie: strings.Join(list(f, "cookie", text("the name of a cookie", checkCookie)), " "),
 		}}
 	default:
 		settings := value(f, "jwt", readJWT, accounts.JWTSettings{})

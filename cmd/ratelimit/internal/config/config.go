@@ -12,6 +12,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/answer"
 	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
@@ -25,6 +26,12 @@ type Config struct {
 	FailedAuth FailedAuth
 	Preflights ratelimit.Policy // for the CORS preflights of an address
 	Rules      []Rule
+
+	RequireAccount RequireAccount
+	QuotaPath      string
+	RefusalPage    answer.Page
+
+	needsProxy error // says where in the file, if a setting cannot work under forward_auth
 }
 
 // FailedAuth is how many wrong credentials an address may send, unless it is skipped.
@@ -85,7 +92,8 @@ var unknownAnchor = regexp.MustCompile(`unknown anchor '.*' referenced.*`)
 func (r *reader) read(root configfile.Node) error {
 	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,
 		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "store_password", "state", "ledger", "ledger_months",
-		"trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules")
+		"trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules",
+		"upstream_headers", "require_account", "quota_path", "refusal_page")
 	if err != nil {
 		return err
 	}
@@ -102,6 +110,7 @@ func (r *reader) read(root configfile.Node) error {
 	f.require("rules", `as in "rules: {api: 50/m}"`)
 	c.Rules = value(f, "rules", func(n configfile.Node) ([]Rule, error) { return r.readRules(n, f.has("accounts")) }, nil)
 	c.Accounts = r.readAccounts(f)
+	r.readApplication(f)
 	return f.err
 }
 
@@ -156,7 +165,10 @@ func FromLimit(text string) (*Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--limit: %s", strings.TrimPrefix(err.Error(), "ratelimit: "))
 	}
-	return &Config{Server: defaultServer, FailedAuth: defaultFailedAuth, Preflights: defaultPreflights, Rules: []Rule{ByAddress(DefaultRule, policy)}}, nil
+	return &Config{
+		Server: defaultServer, FailedAuth: defaultFailedAuth, Preflights: defaultPreflights, RefusalPage: answer.DefaultPage,
+		Rules: []Rule{ByAddress(DefaultRule, policy)},
+	}, nil
 }
 
 // CheckTrustedProxies returns the first mistake in the values of the flag --trusted-proxies.
@@ -188,7 +200,7 @@ func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	}
 	s := &c.Server
 	if f.Upstream != "" || f.ForwardAuth != "" {
-		s.Upstream, s.ForwardAuth = f.Upstream, f.ForwardAuth
+		s.Upstream, s.ForwardAuth = f.Upstream, strings.ToLower(f.ForwardAuth)
 	}
 	f.Place(s)
 	if f.TrustedProxies != nil {
@@ -196,9 +208,10 @@ func (f Flags) Apply(c *Config) (_ *Config, err error) {
 	}
 	errs := []error{inFlag("listen", f.Listen, checkAddress), inFlag("upstream", f.Upstream, checkUpstream), inFlag("forward-auth", f.ForwardAuth, checkProxy), inFlag("store", f.Store, s.checkStore)}
 	errs = append(errs, CheckTrustedProxies(f.TrustedProxies))
-	for _, rule := range c.Rules {
-		if s.ForwardAuth != "" && rule.needsResponse != nil {
-			errs = append(errs, rule.needsResponse)
+	if s.ForwardAuth != "" {
+		errs = append(errs, c.needsProxy)
+		for _, rule := range c.Rules {
+			errs = append(errs, rule.needsProxy)
 		}
 	}
 	return c, cmp.Or(cmp.Or(errs...), s.CheckMode())
@@ -214,4 +227,9 @@ func inFlag(name, value string, check func(string) error) error {
 	return nil
 }
 
-var errNoResponse = errors.New("under forward_auth the limiter never sees a response or the end of a request, so this cannot work; use upstream")
+const useUpstream = `so this cannot work; use upstream, which for PHP-FPM is described under "PHP-FPM behind the command" in docs/applications.md`
+
+var (
+	errNoResponse = errors.New("under forward_auth the limiter never sees a response or the end of a request, " + useUpstream)
+	errNoBody     = errors.New("under forward_auth the limiter never sees a request's body, " + useUpstream)
+)

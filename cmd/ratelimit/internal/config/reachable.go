@@ -55,7 +55,7 @@ func (r *Rule) mayCountBy(key ratelimit.Key) bool {
 		case KeyEveryone:
 			return key.Custom("all") != ""
 		}
-		return key.Custom(strings.TrimPrefix(part, KeyHeader)) != ""
+		return key.Custom(KindOf(part)) != ""
 	}
 	switch kind, _, _ := strings.Cut(key.String(), ":"); kind {
 	case "account": // It also covers the keys that are joined from it.
@@ -66,9 +66,4 @@ func (r *Rule) mayCountBy(key ratelimit.Key) bool {
 		return len(r.Key) > 1 && !slices.ContainsFunc(r.Key, func(part string) bool { return !has(part) })
 	}
 	return len(r.Key) == 1 && has(r.Key[0])
-}
-
-// NeedsCaller reports whether the rule's key has a part that a request may lack, as a CORS preflight always does.
-func (r *Rule) NeedsCaller() bool {
-	return slices.ContainsFunc(r.Key, func(part string) bool { return part != KeyIP && part != KeyEveryone && part != KeyHost })
 }

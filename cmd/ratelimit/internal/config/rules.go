@@ -21,19 +21,11 @@ import (
 // MaxRules bounds the work of matching a request.
 const MaxRules = 256
 
-// The parts that a rule's key can have. Any other is the name of a header, in lower case, after KeyHeader.
-const (
-	KeyIP       = "ip"
-	KeyAccount  = "account"
-	KeyEveryone = "everyone"
-	KeyHeader   = "header:"
-
-	// KeyHost is the one header that net/http does not keep with the others.
-	KeyHost = KeyHeader + "host"
-)
-
 // PreflightRule is the name under which CORS preflights are counted.
 const PreflightRule = "cors:preflights"
+
+// SettleLLM takes the real cost from the usage in a language model's reply.
+const SettleLLM = "llm"
 
 // A Rule says who is limited, where, and how much.
 type Rule struct {
@@ -52,12 +44,14 @@ type Rule struct {
 	Reserve float64
 	Outage  ratelimit.OutageMode
 	CountIf []Statuses // none if every response counts
-	Settle  string     // the header of the response that has the real cost
+	Settle  string     // SettleLLM, or the header or trailer of the response that has the real cost
+
+	HeaderSuffix string
 
 	InFlight bool // one of its policies has a limit in flight
 
 	notifies, calendar bool
-	needsResponse      error // says where in the file, if the rule cannot work under forward_auth
+	needsProxy         error // says where in the file, if the rule cannot work under forward_auth
 }
 
 // A Skip is a route, or else a network.
@@ -79,7 +73,7 @@ func ByAddress(name string, policy ratelimit.Policy) Rule {
 	r := Rule{Name: name, Policies: policy, Key: []string{KeyIP}, Everywhere: true, Cost: 1, notifies: hasThreshold(policy), calendar: hasCalendarLimit(policy)}
 	r.InFlight = hasLimitInFlight(policy)
 	if r.InFlight {
-		r.needsResponse = fmt.Errorf("a limit in flight: %w", errNoResponse)
+		r.needsProxy = fmt.Errorf("a limit in flight: %w", errNoResponse)
 	}
 	return r
 }
@@ -115,7 +109,7 @@ func (r *reader) readRules(n configfile.Node, hasAccounts bool) (rules []Rule, _
 		}
 		rule, err := r.readRule(f.Value, hasAccounts)
 		if err == nil && r.config.Server.ForwardAuth != "" {
-			err = rule.needsResponse
+			err = rule.needsProxy
 		}
 		if err != nil {
 			return nil, err
@@ -126,7 +120,7 @@ func (r *reader) readRules(n configfile.Node, hasAccounts bool) (rules []Rule, _
 	return rules, nil
 }
 
-var ruleFields = slices.Concat(rulefile.Fields, []string{"match", "key", "skip", "cost", "settle", "count_if", "delay", "reserve", "outage"})
+var ruleFields = slices.Concat(rulefile.Fields, []string{"match", "key", "skip", "cost", "settle", "count_if", "delay", "reserve", "outage", "header_suffix"})
 
 func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err error) {
 	f := &record{node: n, fields: map[string]configfile.Node{"limits": n}}
@@ -143,6 +137,10 @@ func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err e
 		Everywhere: !f.has("match"), Match: list(f, "match", readPattern), Skip: list(f, "skip", readSkip),
 		Cost: value(f, "cost", readCount, 1), Settle: value(f, "settle", readHeader, ""), CountIf: list(f, "count_if", readStatuses),
 		Delay: value(f, "delay", readDuration, 0), Reserve: value(f, "reserve", readReserve, 0), Outage: value(f, "outage", readOutage, ratelimit.OutageMode{}),
+		HeaderSuffix: value(f, "header_suffix", text(`a word, as in "Tokens"`, checkSuffix), ""),
+	}
+	if strings.EqualFold(rule.Settle, SettleLLM) {
+		rule.Settle = SettleLLM
 	}
 	if rule.Key == nil {
 		rule.Key = []string{KeyIP}
@@ -156,9 +154,12 @@ func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err e
 		return rule, f.err
 	}
 
+	if rule.Reads(KeyForm) {
+		rule.needsProxy = f.fields["key"].Wrap(errNoBody)
+	}
 	for _, name := range []string{"count_if", "settle"} {
 		if f.has(name) {
-			rule.needsResponse = f.fields[name].Wrap(errNoResponse)
+			rule.needsProxy = f.fields[name].Wrap(errNoResponse)
 		}
 	}
 	for _, name := range []string{"limits", "tiers", "overrides", "shadow"} {
@@ -217,7 +218,7 @@ func (r *Rule) noteLimits(n configfile.Node) {
 		r.notifies, r.calendar = r.notifies || hasThreshold(p), r.calendar || hasCalendarLimit(p)
 		if hasLimitInFlight(p) {
 			r.InFlight = true
-			r.needsResponse = cmp.Or(r.needsResponse, item.Errorf("a limit in flight: %v", errNoResponse))
+			r.needsProxy = cmp.Or(r.needsProxy, item.Errorf("a limit in flight: %v", errNoResponse))
 		}
 	}
 }
@@ -233,28 +234,11 @@ func (c *Config) Notifies() bool {
 	return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.notifies })
 }
 
-func readKeyPart(n configfile.Node, hasAccounts bool) (string, error) {
-	const want = "ip, account, everyone or header:NAME, or a list of those to join"
-	part, err := readText(n, want)
-	if fields, notMapping := n.Fields(want, []string{"header"}); notMapping == nil && len(fields) == 1 && fields[0].Name == "header" {
-		part, err = KeyHeader+fields[0].Value.String(), nil // as YAML reads "header: NAME"
+func checkSuffix(suffix string) error {
+	if checkHeader(suffix) != nil || suffix[0] == '-' {
+		return fmt.Errorf(`found %.64q; want a word, as in "Tokens"`, suffix)
 	}
-	part = strings.ToLower(part)
-	switch name, isHeader := strings.CutPrefix(part, KeyHeader); {
-	case err != nil:
-		return "", err
-	case isHeader && slices.Contains([]string{"authorization", "x-api-key", "cookie"}, name):
-		return "", n.Errorf(`anyone could make up a new %s for each request, and keys appear in logs; verify it under "accounts", and write "key: account"`, name)
-	case isHeader && slices.Contains([]string{"transfer-encoding", "trailer", "connection", "upgrade"}, name):
-		return "", n.Errorf("the header %s describes the connection, and not the caller", name)
-	case isHeader:
-		return part, n.Wrap(checkHeader(name))
-	case part == KeyAccount && !hasAccounts:
-		return "", n.Errorf(`there are no "accounts" to say who a credential belongs to`)
-	case part != KeyIP && part != KeyAccount && part != KeyEveryone:
-		return "", unknown(n, "key", []string{KeyIP, KeyAccount, KeyEveryone, KeyHeader + "NAME"})
-	}
-	return part, nil
+	return nil
 }
 
 func readPattern(n configfile.Node) (routes.Pattern, error) {

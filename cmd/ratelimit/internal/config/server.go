@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"errors"
 	"fmt"
+	"maps"
 	"net"
 	"net/netip"
 	"net/url"
@@ -22,7 +23,8 @@ type Server struct {
 	Listen          string
 	Upstream        string
 	UpstreamTimeout time.Duration // until its response begins
-	ForwardAuth     string        // one of Proxies, in place of Upstream
+	UpstreamHeaders UpstreamHeaders
+	ForwardAuth     string // one of Proxies, in place of Upstream
 	Store           string
 	StorePassword   string
 	State           string // a directory, or None; empty is the default
@@ -67,7 +69,7 @@ func (s *Server) Differences(other *Server) (names []string) {
 		"listen": s.Listen == other.Listen, "upstream": s.Upstream == other.Upstream, "upstream_timeout": s.UpstreamTimeout == other.UpstreamTimeout,
 		"forward_auth": s.ForwardAuth == other.ForwardAuth, "store": s.Store == other.Store, "store_password": s.StorePassword == other.StorePassword, "tls": s.TLS == other.TLS, "admin": s.Admin == other.Admin,
 		"state": s.State == other.State, "ledger": s.Ledger == other.Ledger, "ledger_months": s.LedgerMonths == other.LedgerMonths,
-		"trusted_proxies": slices.Equal(s.TrustedProxies, other.TrustedProxies),
+		"trusted_proxies": slices.Equal(s.TrustedProxies, other.TrustedProxies), "upstream_headers": maps.Equal(s.UpstreamHeaders, other.UpstreamHeaders),
 	} {
 		if !same {
 			names = append(names, name)
@@ -84,6 +86,7 @@ func (r *reader) readServer(f *record) Server {
 		Listen:          value(f, "listen", text(wantAddress, checkAddress), defaultServer.Listen),
 		Upstream:        value(f, "upstream", text("the application's URL", checkUpstream), ""),
 		UpstreamTimeout: value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout),
+		UpstreamHeaders: value(f, "upstream_headers", readUpstreamHeaders, nil),
 		ForwardAuth:     strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), "")),
 		StorePassword:   value(f, "store_password", text("a password", nil), ""),
 		State:           value(f, "state", r.readState, ""),

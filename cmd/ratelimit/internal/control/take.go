@@ -13,7 +13,6 @@ import (
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
-	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 )
 
@@ -122,10 +121,9 @@ func (c Config) keyFor(rule *rules.Rule, text string) (ratelimit.Key, error) {
 		return whole, errors.New(`the rule limits addresses, so want one as the "key"`)
 	case len(rule.Key) > 1:
 		return whole, errors.New(`the rule joins several keys, so want the whole text of one, such as "joined:account=acme&ip=192.0.2.1"`)
-	case kind == config.KeyHost:
-		return ratelimit.CustomKey("host", routes.Host(text)), nil
-	case strings.HasPrefix(kind, config.KeyHeader):
-		return ratelimit.CustomKey(strings.TrimPrefix(kind, config.KeyHeader), text), nil
+	case kind != config.KeyAccount:
+		id, err := rules.ID(kind, text)
+		return ratelimit.CustomKey(config.KindOf(kind), id), err
 	}
 	return ratelimit.AccountKey(text), nil
 }

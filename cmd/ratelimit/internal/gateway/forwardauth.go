@@ -10,6 +10,7 @@ import (
 	"sync"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/answer"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/routes"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
@@ -33,23 +34,23 @@ func ForwardAuth(s *config.Server, limited http.Handler) http.Handler {
 func (f *forwardAuth) ServeHTTP(w http.ResponseWriter, check *http.Request) {
 	h := check.Header
 	if check.URL.Path != CheckPath {
-		fail(w, check, http.StatusNotFound, "not_found", "Checks go to "+CheckPath+".")
+		answer.Fail(w, check, http.StatusNotFound, "not_found", "Checks go to "+CheckPath+".")
 		return
 	}
 	if !f.mayCheck(check) {
 		f.logOnce(`a check came from a public address, and was refused; if that is your proxy, add it to "trusted_proxies"`, peerOf(check).String())
-		fail(w, check, http.StatusForbidden, "untrusted_proxy", "Checks from this address are not accepted.")
+		answer.Fail(w, check, http.StatusForbidden, "untrusted_proxy", "Checks from this address are not accepted.")
 		return
 	}
 	if h.Get("X-Forwarded-Method") == "" || h.Get("X-Forwarded-Uri") == "" || h.Get("X-Forwarded-For") == "" {
 		f.logOnce("a check lacks X-Forwarded-Method, X-Forwarded-Uri or X-Forwarded-For; compare the proxy's configuration with the one in the manual", peerOf(check).String())
-		fail(w, check, http.StatusInternalServerError, "bad_check", "The proxy did not say which request to check.")
+		answer.Fail(w, check, http.StatusInternalServerError, "bad_check", "The proxy did not say which request to check.")
 		return
 	}
 	for name := range h {
 		// The proxy replaces only the header itself, and would pass this on to the application.
 		if read := asRead(name); read != name && namesCaller(read) {
-			fail(w, check, http.StatusForbidden, "forged_header", "A header imitates one that only the server may set.")
+			answer.Fail(w, check, http.StatusForbidden, "forged_header", "A header imitates one that only the server may set.")
 			return
 		}
 	}
@@ -97,7 +98,7 @@ func original(check *http.Request) *http.Request {
 // Admit answers a check whose request may go on. It always sends both headers, since some proxies copy the name of one that is missing.
 func Admit(w http.ResponseWriter, r *http.Request) {
 	caller := rules.Caller(r.Context())
-	leaveOriginToApplication(w.Header())
+	answer.LeaveOriginToApplication(w.Header())
 	w.Header().Set(accountHeader, caller.Account)
 	w.Header().Set(tierHeader, caller.Tier)
 }

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -9,11 +10,13 @@ import (
 	"net/netip"
 	"net/url"
 	"os"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/answer"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/rules"
 	"github.com/ratelimit/ratelimit/proxyheaders"
@@ -24,25 +27,36 @@ const bufferSize = 32 << 10
 type proxy struct {
 	upstream   *url.URL
 	trusted    config.Networks
+	headers    config.UpstreamHeaders
+	transport  transport
 	lastLogged atomic.Int64 // in Unix seconds
 }
 
 // NewProxy returns the reverse proxy to the upstream of s, which has been checked.
 func NewProxy(s *config.Server) http.Handler {
-	p := &proxy{trusted: s.Trusted()}
+	p := &proxy{trusted: s.Trusted(), headers: s.UpstreamHeaders}
 	p.upstream, _ = url.Parse(s.Upstream)
+	p.transport = newTransport(p.upstream, s.UpstreamTimeout)
 	forward := proxyheaders.Merge(&httputil.ReverseProxy{
 		Rewrite:        p.rewrite,
-		Transport:      newTransport(p.upstream, s.UpstreamTimeout),
+		Transport:      p,
 		ModifyResponse: answered,
 		BufferPool:     new(buffers),
 		ErrorHandler:   p.failed,
 		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		leaveOriginToApplication(w.Header())
+		if r.Method == http.MethodTrace && len(p.headers) > 0 { // Its response would show them.
+			answer.Fail(w, r, http.StatusMethodNotAllowed, "bad_method", "TRACE is not forwarded.")
+			return
+		}
+		answer.LeaveOriginToApplication(w.Header())
 		forward.ServeHTTP(w, r)
 	})
+}
+
+func (p *proxy) RoundTrip(r *http.Request) (*http.Response, error) {
+	return rules.Metered(r.Context(), p.transport).RoundTrip(r)
 }
 
 // rewrite leaves the host, the path and the query as they came.
@@ -75,6 +89,27 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	keepIfTrusted("X-Forwarded-For")
 	r.SetXForwarded()
 	keepIfTrusted("X-Forwarded-Host", "X-Forwarded-Proto", "Forwarded")
+	p.addHeaders(out)
+}
+
+// addHeaders applies upstream_headers. With a credential among them, the request becomes the command's own call to a vendor.
+func (p *proxy) addHeaders(out *http.Request) {
+	if len(p.headers) == 0 {
+		return
+	}
+	var credentials []string
+	if p.headers.HasCredential() {
+		out.Host, credentials = p.upstream.Host, rules.CredentialHeaders(out.Context())
+	}
+	for name := range out.Header {
+		if read := asRead(name); p.headers[read] != "" || slices.Contains(credentials, read) {
+			delete(out.Header, name)
+		}
+	}
+	for name, value := range p.headers {
+		out.Header.Set(name, value)
+	}
+	out.Host = cmp.Or(p.headers["Host"], out.Host)
 }
 
 // peerOf returns the zero Addr for a request that has none.
@@ -91,8 +126,8 @@ func answered(resp *http.Response) error {
 	ctx := resp.Request.Context()
 	switch {
 	case !rules.IsPreflight(ctx):
-		rules.Settle(ctx, resp.Header)
-	case resp.Header[allowOriginHeader] != nil && resp.ContentLength >= 0 && resp.ContentLength <= maxPreflightAnswer:
+		rules.Settle(ctx, resp)
+	case resp.Header[answer.AllowOriginHeader] != nil && resp.ContentLength >= 0 && resp.ContentLength <= maxPreflightAnswer:
 		rules.Refund(ctx) // The application has only answered the browser's question.
 	default:
 		// Some applications serve their page for any method. A browser ignores it, and nobody else should get it at this price.
@@ -117,9 +152,9 @@ func (p *proxy) failed(w http.ResponseWriter, r *http.Request, err error) {
 		// A client that hangs up must not get its charge back as if the application had answered.
 		panic(http.ErrAbortHandler)
 	case (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)) && !neverSent:
-		fail(w, r, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
+		answer.Fail(w, r, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
 	default:
-		fail(w, r, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")
+		answer.Fail(w, r, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")
 	}
 }
 

@@ -1,20 +1,12 @@
 package routes
 
 import (
-	"bytes"
-	"encoding/json"
-	"errors"
-	"io"
-	"mime"
-	"mime/multipart"
 	"net/http"
-	"net/url"
 	"slices"
 	"strings"
-)
 
-// maxFormSize is how much of a body is searched for a method.
-const maxFormSize = 1 << 20
+	"github.com/ratelimit/ratelimit/internal/form"
+)
 
 // overrideHeaders are those in which frameworks let a request name another method than its own.
 var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
@@ -30,7 +22,7 @@ type methods struct {
 var formMethods = []string{http.MethodPut, http.MethodPatch, http.MethodDelete}
 
 func methodsOf(r *http.Request) methods {
-	named := append(methodsInQuery(r.URL.RawQuery), r.Method)
+	named := append(form.InQuery(r.URL.RawQuery, methodField), r.Method)
 	for name, values := range r.Header {
 		if isOverrideHeader(name) {
 			named = append(named, values...)
@@ -75,103 +67,32 @@ func (m *methods) mayBeFor(p Pattern) bool {
 	return slices.ContainsFunc(m.inBody, p.takes)
 }
 
-// isMethodField allows for PHP, which reads ".method" as "_method" and ends a name at a zero byte,
-// and for the signs that some parsers drop.
-func isMethodField(name string) bool {
-	name, _, _ = strings.Cut(name, "\x00")
-	name = strings.Trim(name, "'[] ")
-	return strings.EqualFold(name, "_method") || name == ".method"
-}
+// methodField is the one that Rails, Laravel and Symfony obey.
+const methodField = "_method"
 
-func methodsInQuery(query string) (named []string) {
-	for field := range strings.FieldsFuncSeq(query, func(c rune) bool { return c == '&' || c == ';' }) {
-		name, value, _ := strings.Cut(field, "=")
-		name, _ = url.QueryUnescape(name)
-		if isMethodField(name) {
-			value, _ = url.QueryUnescape(value)
-			named = append(named, value)
-		}
-	}
-	return named
-}
-
-// methodsInBody returns the values of the field "_method", which Rails, Laravel and Symfony obey.
 func methodsInBody(r *http.Request) []string {
-	contentType := strings.Join(r.Header["Content-Type"], ";")
-	is := func(kind string) bool { return strings.Contains(strings.ToLower(contentType), kind) }
-	isForm := is("x-www-form-urlencoded") || is("multipart/")
-	switch {
-	case r.Body == nil && isForm:
-		return formMethods
-	case r.Body == nil || r.ContentLength == 0:
-		return nil
-	case !isForm && !is("json") && contentType != "": // Rack takes a body without a type for a form.
-		return nil
+	contentType := strings.ToLower(strings.Join(r.Header["Content-Type"], ";"))
+	if contentType != "" && !isForm(r) && !strings.Contains(contentType, "json") {
+		return nil // No framework looks for one in an upload.
 	}
-
-	body, whole := peek(r)
-	switch {
-	case !whole || r.Header["Content-Encoding"] != nil:
-		return formMethods
-	case is("multipart/"):
-		return methodsInParts(body, contentType)
-	case is("json") && bytes.IndexByte(body, 0) >= 0: // It is in UTF-16.
-		return formMethods
-	}
-	body = bytes.TrimPrefix(body, []byte("\ufeff"))
-	return append(methodsInJSON(body), methodsInQuery(string(body))...)
-}
-
-// peek returns r's body if it is small enough, and leaves all of it to be read again.
-func peek(r *http.Request) (body []byte, whole bool) {
-	if r.ContentLength > maxFormSize {
-		return nil, false
-	}
-	body, err := io.ReadAll(io.LimitReader(r.Body, maxFormSize+1))
-	rest := io.Reader(r.Body)
+	named, err := inBody(r, methodField)
 	if err != nil {
-		rest = failedReader{err}
-	}
-	r.Body = readCloser{io.MultiReader(bytes.NewReader(body), rest), r.Body}
-	return body, err == nil && len(body) <= maxFormSize
-}
-
-type readCloser struct {
-	io.Reader
-	io.Closer
-}
-
-type failedReader struct{ err error }
-
-func (f failedReader) Read([]byte) (int, error) { return 0, f.err }
-
-func methodsInJSON(body []byte) (named []string) {
-	var fields map[string]json.RawMessage
-	_ = json.Unmarshal(body, &fields) // What is no JSON object has no fields.
-	var method string
-	if json.Unmarshal(fields["_method"], &method) == nil {
-		named = append(named, method)
+		return formMethods
 	}
 	return named
 }
 
-// methodsInParts gives up on a body that it does not understand, since a more lenient parser may.
-func methodsInParts(body []byte, contentType string) (named []string) {
-	_, parameters, _ := mime.ParseMediaType(contentType)
-	parts := multipart.NewReader(bytes.NewReader(body), parameters["boundary"])
-	for {
-		part, err := parts.NextRawPart()
-		if errors.Is(err, io.EOF) {
-			return named
-		}
-		if err != nil || part.FormName() == "" {
-			return append(named, formMethods...)
-		}
-		if isMethodField(part.FormName()) {
-			value, _ := io.ReadAll(part) // The next part has any error.
-			named = append(named, string(value))
-		}
+func isForm(r *http.Request) bool {
+	contentType := strings.ToLower(strings.Join(r.Header["Content-Type"], ";"))
+	return strings.Contains(contentType, "x-www-form-urlencoded") || strings.Contains(contentType, "multipart/")
+}
+
+// inBody is [form.InBody], but for a form that cannot be seen, which may have any value.
+func inBody(r *http.Request, name string) ([]string, error) {
+	if r.Body == nil && isForm(r) {
+		return nil, form.ErrUnreadable
 	}
+	return form.InBody(r, name)
 }
 
 // IsPreflight reports whether r is what a browser sends before a script's request to another origin. That has no body and no credentials.

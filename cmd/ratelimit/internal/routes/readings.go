@@ -14,6 +14,7 @@ const maxReadings = 32
 
 // Readings are the ways in which an application may understand a request.
 type Readings struct {
+	request *http.Request
 	methods methods
 
 	// places are the hosts and paths that the request may be for, and aliases adds
@@ -25,7 +26,7 @@ type Readings struct {
 // Read returns the readings of r. To match them may read the start of r's body, which is then put back.
 // A nil body stands for one that cannot be seen.
 func Read(r *http.Request) *Readings {
-	rs := &Readings{methods: methodsOf(r)}
+	rs := &Readings{request: r, methods: methodsOf(r)}
 	paths := pathsOf(r.URL)
 	for _, name := range pathHeaders {
 		for _, value := range r.Header[name] {
@@ -47,7 +48,7 @@ func Read(r *http.Request) *Readings {
 // AnyMatches reports whether the request may be for any of the patterns.
 func (rs *Readings) AnyMatches(patterns []Pattern) bool {
 	return slices.ContainsFunc(patterns, func(p Pattern) bool {
-		return (rs.tooMany || slices.ContainsFunc(rs.aliases, p.mayMatch)) && rs.methods.mayBeFor(p)
+		return (rs.tooMany || slices.ContainsFunc(rs.aliases, p.mayMatch)) && rs.methods.mayBeFor(p) && rs.mayHave(p.query)
 	})
 }
 
@@ -55,7 +56,10 @@ func (rs *Readings) AnyMatches(patterns []Pattern) bool {
 func (rs *Readings) AllMatch(patterns []Pattern) bool {
 	for _, place := range rs.places {
 		for _, method := range rs.methods.stated {
-			if !slices.ContainsFunc(patterns, func(p Pattern) bool { return p.takes(method) && p.matchesExactly(place) }) {
+			matches := func(p Pattern) bool {
+				return p.takes(method) && p.matchesExactly(place) && rs.certainlyHas(p.query) && (!p.isForFiles() || rs.asksOnlyForFile())
+			}
+			if !slices.ContainsFunc(patterns, matches) {
 				return false
 			}
 		}

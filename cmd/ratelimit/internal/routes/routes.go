@@ -9,37 +9,46 @@ package routes
 import (
 	"fmt"
 	"net/http"
+	"net/url"
+	"regexp"
 	"strings"
 )
 
-// A Pattern is a ServeMux pattern. Each has muxes of its own, so that none conflicts with another.
+// A Pattern is a ServeMux pattern, perhaps with an extension or a query. Each has muxes of its own, so that none conflicts with another.
 type Pattern struct {
 	Method    string // empty for any
 	NeedsHost bool   // it is only for one host
 
 	exact, lowerCase *http.ServeMux // without the method
+	extension        string         // such as ".css", in lower case; the muxes then have the directory
+	query            url.Values     // an empty value stands for any
 }
 
-// Compile returns the pattern that text spells, such as "POST /login" or "/api/".
+// Compile returns the pattern that text spells, such as "POST /login", "/api/", "*.css" or "/doku.php?do=login".
 func Compile(text string) (p Pattern, err error) {
 	defer func() { // A ServeMux has no other way to refuse one.
 		if problem := recover(); problem != nil {
-			_, cause, _ := strings.Cut(fmt.Sprint(problem), fmt.Sprintf("%q: ", text))
+			_, cause, _ := strings.Cut(fmt.Sprint(problem), `": `)
 			err = fmt.Errorf(`%.100q is no pattern: %s; want one such as "/api/" or "POST /login"`, text, cause)
 		}
 	}()
-	method, target := "", text
-	if fields := strings.Fields(text); len(fields) == 2 {
-		method, target = strings.ToUpper(fields[0]), fields[1]
+	p = Pattern{exact: http.NewServeMux(), lowerCase: http.NewServeMux()}
+	target, query, hasQuery := strings.Cut(text, "?")
+	if p.query, err = url.ParseQuery(query); err != nil || hasQuery && len(p.query) == 0 {
+		return p, fmt.Errorf(`%.100q has a wrong query; want one such as "?do=login"`, text)
 	}
-	http.NewServeMux().Handle(text, matched{})
+	if m := endsInExtension.FindStringSubmatch(target); m != nil {
+		target, p.extension = strings.TrimSuffix(m[1], "/")+"/", strings.ToLower(m[2])
+	}
+	http.NewServeMux().Handle(target, matched{})
+	if fields := strings.Fields(target); len(fields) == 2 {
+		p.Method, target = strings.ToUpper(fields[0]), fields[1]
+	}
 	host, rest, _ := strings.Cut(target, "/")
-	p = Pattern{Method: method, exact: http.NewServeMux(), lowerCase: http.NewServeMux(), NeedsHost: host != ""}
+	p.NeedsHost = host != ""
 	switch {
 	case strings.Contains(rest, "*"):
-		return p, fmt.Errorf(`%.100q has a "*"; for all below a path, end it with "/", and for one segment write "{name}"`, text)
-	case strings.Contains(rest, "?"):
-		return p, fmt.Errorf("%.100q has a query, and only the path is matched", text)
+		return p, fmt.Errorf(`%.100q has a "*"; for all below a path, end it with "/", for one segment write "{name}", and for an extension "*.css"`, text)
 	case strings.Contains("/"+rest, "/:"):
 		return p, fmt.Errorf(`%.100q has a ":"; for any one segment, write "{name}"`, text)
 	case strings.ContainsAny(host, ":*"):
@@ -56,6 +65,8 @@ func Compile(text string) (p Pattern, err error) {
 	return p, nil
 }
 
+var endsInExtension = regexp.MustCompile(`^(|.*[ /])\*((?:\.\w+)+)$`)
+
 type matched struct{ http.Handler }
 
 // takes reports whether the pattern is for that method. As in a ServeMux, one for GET is also for HEAD.
@@ -66,11 +77,11 @@ func (p Pattern) takes(method string) bool {
 // mayMatch ignores letter case, and takes "/api" for "/api/", to which it would be redirected.
 func (p Pattern) mayMatch(lowerCase *http.Request) bool {
 	_, found := p.lowerCase.Handler(lowerCase)
-	return found != ""
+	return found != "" && strings.HasSuffix(lowerCase.URL.Path, p.extension)
 }
 
 func (p Pattern) matchesExactly(r *http.Request) bool {
 	h, _ := p.exact.Handler(r)
 	_, ok := h.(matched)
-	return ok
+	return ok && (p.extension == "" || isFile(r.URL.Path, p.extension))
 }

@@ -11,6 +11,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	fields "github.com/ratelimit/ratelimit/internal/form"
 )
 
 func request(t *testing.T, line, body string, headers ...string) *http.Request {
@@ -110,7 +112,7 @@ func TestAMethodInTheBodyCounts(t *testing.T) {
 		{parts, part(`"_method"`, "DELETE"), true}, {parts, part(`'_method'`, "DELETE"), true}, {parts, "--b\nbroken", true}, {parts, part(`"a"`, "_method=DELETE"), false},
 		{"application/json", `{"\u005fmethod": "DELETE"}`, true}, {"application/json", `{"method": "DELETE"}`, false},
 		{form, "_method%00x=DELETE", true}, {"application/json", "\ufeff" + `{"_method": "DELETE"}`, true}, {"application/json", "{\x00}\x00", true},
-		{form, strings.Repeat("a", maxFormSize) + "&_method=DELETE", true}, {"image/png", strings.Repeat("a", 2*maxFormSize), false},
+		{form, strings.Repeat("a", fields.MaxSize) + "&_method=DELETE", true}, {"image/png", strings.Repeat("a", 2*fields.MaxSize), false},
 	} {
 		for _, lengthIsKnown := range []bool{true, false} {
 			r := request(t, "POST /items/1", c.body, "Content-Type: "+c.contentType)
@@ -135,10 +137,40 @@ func TestAMethodInTheBodyCounts(t *testing.T) {
 
 func TestAPatternThatWouldMatchNothingIsAnError(t *testing.T) {
 	for text, cause := range map[string]string{
-		"login": "missing /", "api/": "a path starts with", "/api/*": `has a "*"`, "/users/:id": `has a ":"`, "/a?b=c": "query",
+		"login": "missing /", "api/": "a path starts with", "/api/*": `has a "*"`, "/users/:id": `has a ":"`, "/a?": "query", "/a?b=%zz": "query", "/*.": `has a "*"`, "/a/*/b.css": `has a "*"`,
 		"/{id": "bad wildcard", "http://example.com/": "scheme", "GET POST /x": "is for the host",
 	} {
 		_, err := Compile(text)
 		assert.ErrorContains(t, err, cause, text)
 	}
+}
+
+func TestAnExtensionIsSkippedOnlyForAFile(t *testing.T) {
+	for line, want := range map[string]bool{
+		"GET /a.css": true, "HEAD /a/b.min.CSS": true, "GET /a.css?ver=6.1.1": true, "GET /a.css?3f9a": true, "GET /v1.2/a.css": true,
+		"GET /index.php/x.css": false, "GET /index.PHP%2Fx.css": false, "GET /x.php?a=.css": false, "GET /login;.css": false, "GET /login%3F.css": false,
+		"GET /a.css?s=word": false, "GET /a.css?ver=1&s=word": false, "POST /a.css": false, "GET /a.css/": false, "GET /acss": false,
+	} {
+		assert.Equal(t, want, read(t, line).AllMatch(compile(t, "*.css")), line)
+	}
+	for line, want := range map[string]bool{"POST /files/a/B.ZIP": true, "POST /files/a.zip/": true, "POST /a.zip": false, "GET /files/a.zip": false, "POST /files/a.zipx": false} {
+		assert.Equal(t, want, read(t, line).AnyMatches(compile(t, "POST /files/*.zip")), line)
+	}
+}
+
+func TestAQueryInAPattern(t *testing.T) {
+	pattern := compile(t, "/doku.php?do=login")
+	for _, c := range []struct {
+		query, body  string
+		may, certain bool
+	}{
+		{"?id=a&do=login", "", true, true}, {"?do=%6Cogin", "u=a", true, true}, {"?do=LOGIN+", "", true, false}, {"?do=login&do=show", "", true, false},
+		{"?do=login", "do=edit", true, false}, {"", "do=login", true, false}, {"?do[login]=1", "", true, false}, {"", "do%5Blogin%5D=1", true, false},
+		{"", strings.Repeat("a", 2*fields.MaxSize), true, false}, {"?do=show", "a=login", false, false}, {"", "", false, false},
+	} {
+		readings := Read(request(t, "POST /doku.php"+c.query, c.body, "Content-Type: application/x-www-form-urlencoded"))
+		assert.Equal(t, [2]bool{c.may, c.certain}, [2]bool{readings.AnyMatches(pattern), readings.AllMatch(pattern)}, "%s %.20s", c.query, c.body)
+	}
+	assert.True(t, read(t, "GET /?s=word").AnyMatches(compile(t, "/?s")))
+	assert.False(t, read(t, "GET /?t=word").AnyMatches(compile(t, "/?s")))
 }

@@ -2,9 +2,7 @@ package rules
 
 import (
 	"context"
-	"log/slog"
 	"net/http"
-	"strconv"
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accounts"
@@ -15,6 +13,7 @@ type admission struct {
 	rules     []*Rule
 	groups    []*ratelimit.Group // from the outside in
 	preflight bool
+	directory *accounts.Directory
 }
 
 type admissionKey struct{}
@@ -35,19 +34,9 @@ func Caller(ctx context.Context) accounts.Caller {
 	return caller
 }
 
-// Settle replaces the costs of an admitted request by those that the response's headers state.
-func Settle(ctx context.Context, response http.Header) {
-	for _, rule := range admissionOf(ctx).rules {
-		if rule.Settle == "" {
-			continue
-		}
-		text := response.Get(rule.Settle)
-		if cost, err := strconv.Atoi(text); err == nil && cost >= 0 {
-			_ = rule.forRequests.Decision(ctx).Settle(ctx, cost) // The limiter logs a store that fails.
-		} else if text != "" && !rule.warned.Swap(true) {
-			slog.Warn("a response's cost is no whole number, so the estimate stands", "rule", rule.Name, "header", rule.Settle)
-		}
-	}
+// CredentialHeaders returns those in which an admitted request may have its caller's credential.
+func CredentialHeaders(ctx context.Context) []string {
+	return admissionOf(ctx).directory.CredentialHeaders()
 }
 
 // Refund gives back what the configured rules have charged an admitted request, for which the application has done no work.

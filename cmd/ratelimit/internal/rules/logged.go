@@ -28,7 +28,7 @@ func ForLog(limiter *ratelimit.Limiter, c *config.Config, directory *accounts.Di
 	})
 	byAccount := ratelimit.ByAccount(func(r *http.Request) string { return accounts.From(r.Context()).Account })
 	s := &Set{
-		limiter: limiter, accounts: directory, tiers: c.Tiers(),
+		limiter: limiter, accounts: directory, config: c, tiers: c.Tiers(),
 		byIP: ratelimit.FirstOf(byName, ratelimit.ByIP()), byAccount: ratelimit.FirstOf(byAccount, byName),
 		ignoresDelays: true, // A wait would be on the real clock.
 	}

@@ -5,10 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
-	"net/http"
 	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/ratelimit/ratelimit"
@@ -21,7 +18,8 @@ import (
 type Set struct {
 	limiter  *ratelimit.Limiter
 	accounts *accounts.Directory
-	strays   *ratelimit.Limiter // see [accounts.Directory.Track]
+	gate     *accounts.Gate
+	config   *config.Config
 
 	preflights *ratelimit.Rule
 
@@ -49,10 +47,10 @@ type Rule struct {
 // Usage, permits and waiting requests are kept. It fails only for a c that has not been checked.
 func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error) {
 	if old == nil {
-		old = &Set{strays: ratelimit.New(ratelimit.Config{TrustedProxies: c.Server.TrustedProxies, Logger: slog.New(slog.DiscardHandler)})}
+		old = &Set{gate: accounts.NewGate(c.Server.TrustedProxies)}
 	}
 	directory := accounts.New(c.Accounts, old.accounts)
-	s := &Set{limiter: limiter, accounts: directory, strays: old.strays, byIP: ratelimit.ByIP(), byAccount: directory.KeySource(), tiers: c.Tiers()}
+	s := &Set{limiter: limiter, accounts: directory, gate: old.gate, config: c, byIP: ratelimit.ByIP(), byAccount: directory.KeySource(), tiers: c.Tiers()}
 	err := s.addRules(c.Rules)
 	if err == nil {
 		s.preflights, err = limiter.ReplaceRule(config.PreflightRule, ratelimit.ByIP(), c.Preflights)
@@ -60,8 +58,9 @@ func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error)
 	if err != nil {
 		return nil, err
 	}
-	failedAuth := failedAuthPolicy(c.FailedAuth)
-	errs := []error{limiter.FailedAuth().SetPolicy(failedAuth), s.strays.FailedAuth().SetPolicy(failedAuth)}
+	s.byRoute = s.byRoute || c.RequireAccount.Match != nil
+	exempting := func(p ratelimit.Policy) ratelimit.PolicySource { return unlessFrom(c.FailedAuth.Skip, p) }
+	errs := []error{limiter.FailedAuth().SetPolicy(exempting(c.FailedAuth.Policy)), s.gate.SetPolicies(c.FailedAuth.Policy, exempting)}
 	for _, r := range old.rules {
 		if s.Named(r.Name) == nil {
 			errs = append(errs, limiter.RemoveRule(r.Name))
@@ -70,14 +69,14 @@ func Apply(limiter *ratelimit.Limiter, c *config.Config, old *Set) (*Set, error)
 	return s, errors.Join(errs...)
 }
 
-// failedAuthPolicy exempts networks through the policy, which unlike the limiter's own list can change at a reload.
-func failedAuthPolicy(c config.FailedAuth) ratelimit.PolicySource {
-	if c.Skip == nil {
-		return c.Policy
+// unlessFrom exempts networks through the policy, which unlike the limiter's own list can change at a reload.
+func unlessFrom(exempt config.Networks, p ratelimit.Policy) ratelimit.PolicySource {
+	if exempt == nil {
+		return p
 	}
-	return ratelimit.PerKey{Default: c.Policy, Of: func(_ context.Context, key ratelimit.Key) (ratelimit.Policy, error) {
+	return ratelimit.PerKey{Default: p, Of: func(_ context.Context, key ratelimit.Key) (ratelimit.Policy, error) {
 		client, _ := config.ParseNetwork(key.IP()) // For IPv6 it is a network.
-		if slices.ContainsFunc(c.Skip, client.Overlaps) {
+		if slices.ContainsFunc(exempt, client.Overlaps) {
 			return ratelimit.Unlimited(), nil
 		}
 		return ratelimit.Policy{}, nil
@@ -90,7 +89,7 @@ func (s *Set) addRules(all []config.Rule) error {
 		if err != nil {
 			return err
 		}
-		s.rules, s.byRoute = append(s.rules, r), s.byRoute || !r.Everywhere || r.skipRoutes != nil
+		s.rules, s.byRoute = append(s.rules, r), s.byRoute || !r.Everywhere || r.skipRoutes != nil || r.ReadsFields()
 	}
 	return nil
 }
@@ -113,6 +112,9 @@ func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 	if r.CountIf != nil {
 		r.forRequests = r.forRequests.CountIf(r.Counts)
 	}
+	if r.HeaderSuffix != "" {
+		r.forRequests = r.forRequests.HeaderSuffix(r.HeaderSuffix)
+	}
 	var networks []string
 	for _, skip := range r.Skip {
 		if skip.Network != "" {
@@ -125,29 +127,6 @@ func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 		r.forRequests = r.forRequests.SkipIPs(networks...)
 	}
 	return r, nil
-}
-
-func (s *Set) keySource(parts []string) ratelimit.KeySource {
-	var sources []ratelimit.KeySource
-	for _, part := range parts {
-		switch name := strings.TrimPrefix(part, config.KeyHeader); part {
-		case config.KeyIP:
-			sources = append(sources, s.byIP)
-		case config.KeyAccount:
-			sources = append(sources, s.byAccount)
-		case config.KeyEveryone:
-			sources = append(sources, ratelimit.Everyone())
-		case config.KeyHost:
-			sources = append(sources, ratelimit.ByFunc(name, func(r *http.Request) string { return routes.Host(r.Host) }))
-		default:
-			header := http.CanonicalHeaderKey(name)
-			sources = append(sources, ratelimit.ByFunc(name, func(r *http.Request) string { return r.Header.Get(header) }))
-		}
-	}
-	if len(sources) == 1 {
-		return sources[0]
-	}
-	return ratelimit.Join(sources...)
 }
 
 var errTierUnknown = errors.New("the tier comes with a credential, and this instance has not seen one of this account lately")

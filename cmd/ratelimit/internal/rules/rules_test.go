@@ -149,7 +149,7 @@ func TestOnlyAWholeNumberSettlesACost(t *testing.T) {
 	for cost, want := range map[string]int{"7": 3, "0": 10, "": 8, "-1": 8, "1.5": 8} {
 		s := apply(t, "rules: {api: {key: everyone, limits: 10/h, cost: 2, settle: X-Cost}}")
 		s.Handler(http.HandlerFunc(func(_ http.ResponseWriter, r *http.Request) {
-			Settle(r.Context(), http.Header{"X-Cost": {cost}})
+			Settle(r.Context(), &http.Response{Header: http.Header{"X-Cost": {cost}}})
 		})).ServeHTTP(httptest.NewRecorder(), request("GET /"))
 		d, err := s.Named("api").Direct.Peek(t.Context(), ratelimit.EveryoneKey())
 		require.NoError(t, err)

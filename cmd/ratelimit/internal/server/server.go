@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/admin"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/control"
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/gateway"
@@ -84,15 +85,18 @@ func Run(ctx context.Context, source Source) error {
 	failed := make(chan error, 2)
 	// The public address opens last, so whoever waits for it finds the admin listener open too.
 	var private *listener
-	if admin := s.settings.Admin; admin.Listen != "" {
-		private, err = listen(admin.Listen, s.settings.TLS, control.New(control.Config{
-			Admin: admin, TrustedProxies: s.settings.TrustedProxies, Limiter: s.limiter, Index: store.Index,
+	if s.settings.Admin.Listen != "" {
+		private, err = listen(s.settings.Admin.Listen, s.settings.TLS, control.New(control.Config{
+			Admin: s.settings.Admin, TrustedProxies: s.settings.TrustedProxies, Limiter: s.limiter, Index: store.Index,
 			Rules: func() *rules.Set { return s.current.Load().rules }, Draining: func() bool { return ctx.Err() != nil },
 		}), false)
 		if err != nil {
 			return err
 		}
 		defer private.close()
+	} else if !stores.IsMemory(s.settings.Store) {
+		// The page is never served here. But it is what tells the pages of other instances about this one.
+		admin.New(s.limiter, func(http.ResponseWriter, *http.Request) (string, bool) { return "", false }, admin.Config{Index: store.Index})
 	}
 	public, err := listen(s.settings.Listen, s.settings.TLS, handler, s.settings.Upstream != "")
 	if err != nil {
@@ -113,7 +117,7 @@ func Run(ctx context.Context, source Source) error {
 // build makes the limiter, and returns the handler of the public listener.
 func (s *server) build(store stores.Store) http.Handler {
 	c := ratelimit.Config{Store: store.Store, Ledger: store.Ledger, LedgerMonths: s.settings.LedgerMonths, TrustedProxies: s.settings.TrustedProxies}
-	if strings.EqualFold(s.settings.ForwardAuth, "nginx") {
+	if s.settings.ForwardAuth == "nginx" {
 		c.OnRefused = gateway.RefuseForNginx
 	}
 	s.limiter = ratelimit.New(c)

@@ -1,0 +1,2 @@
+// Package sdk has the vendors' own SDKs call a mock of their APIs through the command.
+package sdk
