@@ -3,7 +3,7 @@ module github.com/ratelimit/ratelimit/contrib/ratelimitgrpc
 go 1.26.0
 
 require (
-	github.com/ratelimit/ratelimit v0.0.0-20261231074209-57f51ab98685
+	github.com/ratelimit/ratelimit v0.0.0-20261231081327-cf8b06b64b2d
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
 	google.golang.org/grpc v1.85.0
@@ -12,9 +12,9 @@ require (
 
 require (
 	go.yaml.in/yaml/v3 v3.0.6 // indirect
-	golang.org/x/net v0.60.0 // indirect
+	golang.org/x/net v0.62.0 // indirect
 	golang.org/x/sys v0.50.0 // indirect
-	golang.org/x/text v0.42.0 // indirect
+	golang.org/x/text v0.43.0 // indirect
 )
 
 replace github.com/ratelimit/ratelimit => ../..
