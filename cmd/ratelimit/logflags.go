@@ -100,6 +100,9 @@ func (f *logFlags) write(out io.Writer, r *replay.Report, s *suggest.Suggestion)
 	default:
 		_, err = io.WriteString(out, report.ReplayText(r))
 	}
+	if unreadable := r.SkippedLines - r.WithoutRequest; unreadable > 0 { // The report may have gone to a file or a script.
+		fmt.Fprintf(os.Stderr, "ratelimit: warning: %d of the log's lines cannot be read; the report shows the first\n", unreadable)
+	}
 	if err != nil || f.html == "" {
 		return err
 	}

@@ -392,7 +392,8 @@ func TestTheResultComesFirstAndComparesCandidates(t *testing.T) {
 	hits := slices.Concat(slices.Repeat([]hit{get("198.51.100.1", 0)}, 9), slices.Repeat([]hit{get("198.51.100.2", 0)}, 4))
 	args := []string{logFile(t, "rubbish\n"+logText(hits, hit.combined)), "--limit", "5/m", "--limit", "3/m"}
 	assert.Equal(t, []replay.Dispute{{Caller: "198.51.100.2", Requests: 4, Refused: []int{0, 1}}}, replayed(t, args...).Disputed)
-	text, _, _ := run(t, append([]string{"replay"}, args...)...)
+	text, stderr, _ := run(t, append([]string{"replay"}, args...)...)
+	assert.Contains(t, stderr, "warning: 1 of the log's lines cannot be read")
 	assert.Regexp(t, `(?s)198\.51\.100\.2 +4 +3/m \(1\).*Under 5/m.*Let through.*198\.51\.100\.2 +4 +80%.*Under 3/m.*Skipped 1 line`, text)
 }
 

@@ -102,6 +102,7 @@ var wrappers = map[string]func(line string) string{
 	"rsyslog":      prefix("2026-03-28T13:00:00.123456+01:00 web-1 haproxy[17]: "),
 	"RFC 5424":     prefix(`<134>1 2026-03-28T12:00:00Z web-1 haproxy 17 - [a b="\]"] `),
 	"compose":      prefix("web-1  | "),
+	"in colour":    prefix("\x1b[36mweb-1  | \x1b[0m"),
 	"--timestamps": prefix("2026-03-28T12:00:00.123456789Z "),
 	"CRI":          prefix("2026-03-28T12:00:00.123456789Z stdout F "),
 	"CRI, in parts": func(line string) string {
@@ -174,6 +175,7 @@ func TestWhatIsAssumedIsNoted(t *testing.T) {
 func TestWhyALineIsNotRead(t *testing.T) {
 	for text, cause := range map[string]string{
 		caddy(`"03/04/2026 12:00"`, "0.1"):                                                         `in "ts", its time is "03/04/2026 12:00"`,
+		"[\n{},\n{}\n]":                                                                            "JSON array",
 		"#Fields: time c-ip\n12:00:00 ::1":                                                         "lacks one of date, time and c-ip",
 		"#Fields: date time c-ip\n2026-03-28 12:00:00 ::1 200":                                     "it has 4 fields",
 		`{"time":"2026-03-28T12:00:00Z","remote_addr":"::1","u":"/"}`:                              "use --format",

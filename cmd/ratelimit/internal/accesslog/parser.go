@@ -24,6 +24,7 @@ type parser struct {
 
 var (
 	errUnknownFormat = errors.New("it is in none of the formats of " + Servers + "; for another, use --format")
+	errJSONArray     = errors.New(`it starts a JSON array; want one object on each line, as "jq -c '.[]'" prints them`)
 
 	// errNotALine is for a comment, an empty line, or a part of a longer line. It is not counted as skipped.
 	errNotALine = errors.New("it is no line of the log")
@@ -60,6 +61,8 @@ func (p *parser) parseUnwrapped(line string) (e Entry, err error) {
 		err = p.parseW3C(line, &e)
 	case line[0] == '{':
 		err = p.parseJSON(line, &e)
+	case line == "[" || strings.HasPrefix(line, "[{"):
+		err = errJSONArray
 	default:
 		err = p.parseText(line, &e)
 	}

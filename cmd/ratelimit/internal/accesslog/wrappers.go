@@ -9,6 +9,7 @@ import (
 const (
 	isoStamp  = `\d{4}-\d\d-\d\dT[\d:.]+(?:Z|[+-]\d\d:?\d\d)`
 	nanoStamp = `\d{4}-\d\d-\d\dT[\d:]+\.\d{9}(?:Z|[+-]\d\d:\d\d)`
+	colour    = `(?:\x1b\[[\d;]*m)?`
 	bsdStamp  = `[A-Z][a-z]{2} [ \d]?\d \d\d:\d\d:\d\d(?:\.\d+)?`
 )
 
@@ -19,8 +20,8 @@ var (
 	otherPrefix = regexp.MustCompile(`^(?:` + strings.Join([]string{
 		`<\d+>1 \S+ \S+ \S+ \S+ \S+ (?:-|(?:\[(?:[^\]\\]|\\.)*\])+) \x{feff}?`,              // syslog, by RFC 5424
 		`(?:<\d+>)?(?:` + bsdStamp + `|` + isoStamp + `) (?:\S+ )?[\w./@-]+(?:\[\d+\])?: +`, // by RFC 3164, and as rsyslog and journalctl write it
-		`[\w.-]+ +\| (?:` + nanoStamp + ` )?`,                                               // docker compose logs
-		nanoStamp + ` `,                                                                     // docker logs and kubectl logs, with --timestamps
+		colour + `[\w.-]+ +\|` + colour + ` ` + colour + `(?:` + nanoStamp + ` )?`,          // docker compose logs
+		nanoStamp + ` `, // docker logs and kubectl logs, with --timestamps
 	}, "|") + `)`)
 )
 
