@@ -68,7 +68,9 @@ func loggingCaddy(options string) func(*testing.T, string) string {
 func loggingHAProxy(format string) func(*testing.T, string) string {
 	return func(t *testing.T, log string) string {
 		program, addr := testserver.Program(t, "HAPROXY", "haproxy", "/usr/sbin/haproxy"), testserver.FreeAddr(t)
-		file := write(t, t.TempDir(), "haproxy.cfg", fmt.Sprintf(`frontend web
+		file := write(t, t.TempDir(), "haproxy.cfg", fmt.Sprintf(`global
+			nbthread 1
+			frontend web
 			mode http
 			bind %s
 			log stdout format %s local0
@@ -144,9 +146,13 @@ func checkLog(t *testing.T, s loggingServer) {
 	require.NoError(t, conn.Close())
 
 	status := send(t, addr, `POST /t/a"b\c%20d?secret="1"`, "User-Agent: "+agent, "Authorization: Basic "+base64.StdEncoding.EncodeToString([]byte(user+":x"))).status
-	awaitFile(t, path, "/t/a")
+	await := func(text string) { // HAProxy's times can be a millisecond or two out.
+		awaitFile(t, path, text)
+		time.Sleep(10 * time.Millisecond)
+	}
+	await("/t/a")
 	send(t, addr, "GET http://"+addr+"/t/absolute")
-	awaitFile(t, path, "/t/absolute")
+	await("/t/absolute")
 	send(t, addr, "DELETE /t/last")
 	awaitFile(t, path, "/t/last")
 

@@ -93,14 +93,16 @@ func (e *Entry) setRequestLine(line string) error {
 	if end := strings.LastIndex(target, " HTTP/"); end >= 0 {
 		target = target[:end]
 	}
+	if !isMethod(method) { // The line is whatever bytes the client sent.
+		return errNoRequest
+	}
 	return e.setRequest(method, strings.TrimSpace(target))
 }
 
 // setRequest takes a target that is a path or an absolute URL.
 func (e *Entry) setRequest(method, target string) error {
-	notInMethod := func(c rune) bool { return (c < 'A' || c > 'Z') && (c < 'a' || c > 'z') && c != '-' && c != '_' }
-	if method == "" || method == "-" || len(method) > maxText || strings.ContainsFunc(method, notInMethod) {
-		return errNoRequest
+	if !isMethod(method) {
+		return fmt.Errorf("its method is %.20q", method)
 	}
 	target, _, _ = strings.Cut(target, "?")
 	if !strings.HasPrefix(target, "/") {
@@ -113,6 +115,11 @@ func (e *Entry) setRequest(method, target string) error {
 	}
 	e.Method, e.Path = method, target
 	return nil
+}
+
+func isMethod(text string) bool {
+	notInMethod := func(c rune) bool { return (c < 'A' || c > 'Z') && (c < 'a' || c > 'z') && c != '-' && c != '_' }
+	return orNothing(text) != "" && len(text) <= maxText && !strings.ContainsFunc(text, notInMethod)
 }
 
 // parseStatus reads three digits, or what a server writes for a request that got no response.

@@ -174,8 +174,9 @@ func TestWhatIsAssumedIsNoted(t *testing.T) {
 
 func TestWhyALineIsNotRead(t *testing.T) {
 	for text, cause := range map[string]string{
-		caddy(`"03/04/2026 12:00"`, "0.1"):                                                         `in "ts", its time is "03/04/2026 12:00"`,
-		"[\n{},\n{}\n]":                                                                            "JSON array",
+		caddy(`"03/04/2026 12:00"`, "0.1"): `in "ts", its time is "03/04/2026 12:00"`,
+		"[\n{},\n{}\n]":                    "JSON array",
+		`{"msec":1774699200,"remote_addr":"::1","method":"GET ","uri":"/"}`:                        `its method is "GET "`,
 		"#Fields: time c-ip\n12:00:00 ::1":                                                         "lacks one of date, time and c-ip",
 		"#Fields: date time c-ip\n2026-03-28 12:00:00 ::1 200":                                     "it has 4 fields",
 		`{"time":"2026-03-28T12:00:00Z","remote_addr":"::1","u":"/"}`:                              "use --format",
