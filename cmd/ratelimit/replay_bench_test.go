@@ -80,7 +80,7 @@ func BenchmarkReplay(b *testing.B) {
 	}
 }
 
-// BenchmarkManyCallers measures memory. Under the daily limit, the limiter has to keep every caller to the end.
+// BenchmarkManyCallers measures memory. Under the daily limit, no caller's usage expires before the log ends.
 func BenchmarkManyCallers(b *testing.B) {
 	const lines, callers = 5_000_000, 2_000_000
 	log := benchLog(b, lines, callers)

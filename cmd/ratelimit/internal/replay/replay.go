@@ -82,6 +82,9 @@ func Measure(log *accesslog.Log, c Candidate, keys *Keys, windows []time.Duratio
 }
 
 func replayAll(log *accesslog.Log, runs []*run, keys *Keys) error {
+	if err := countAhead(log, runs, keys); err != nil {
+		return err
+	}
 	return log.Each(func(e *accesslog.Entry) error {
 		req := newRequest(e, log.Headers)
 		for _, r := range runs {

@@ -1,6 +1,7 @@
 package replay
 
 import (
+	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"os"
@@ -33,6 +34,11 @@ func replayed(t *testing.T, configuration, text string) *Report {
 }
 
 func tryReplay(t *testing.T, configuration, text string) (*Report, error) {
+	log, candidates := logFor(t, configuration, text)
+	return Run(log, candidates, new(Keys))
+}
+
+func logFor(t *testing.T, configuration, text string) (*accesslog.Log, []Candidate) {
 	c, err := config.Parse(configuration)
 	require.NoError(t, err)
 	candidates := []Candidate{{Config: c, Shadows: true}}
@@ -41,7 +47,7 @@ func tryReplay(t *testing.T, configuration, text string) (*Report, error) {
 	log, err := accesslog.Read([]string{path}, accesslog.Options{Headers: Headers(candidates)})
 	require.NoError(t, err)
 	t.Cleanup(func() { assert.NoError(t, log.Close()) })
-	return Run(log, candidates, new(Keys))
+	return log, candidates
 }
 
 func TestARequestThatTwoRulesRefuseCountsForBothAndOnceInAll(t *testing.T) {
@@ -205,4 +211,29 @@ func TestShadowLimitsAreReplayedAndAnIdleRuleIsNamed(t *testing.T) {
 	shadow := r.Candidates[0].Rules[0].Shadow
 	assert.Equal(t, []any{3, 3, 1, []string{"192.0.2.1"}}, []any{r.Refused, shadow.Refused, shadow.KeysRefused, shadow.MostRefused})
 	assert.Equal(t, []string{`Rule "typo" applies to no request of the log. Check its match and skip.`}, r.Warnings)
+}
+
+func TestForgettingCallersChangesNoResult(t *testing.T) {
+	random := rand.New(rand.NewPCG(1, 0))
+	var text strings.Builder
+	for range 2000 {
+		text.WriteString(lines(1, fmt.Sprint("192.0.2.", random.IntN(1+random.IntN(250))), "-", random.IntN(9000), "GET /", 200))
+	}
+	const rules = "rules: {day: {limits: 20/d, shadow: 3/h}, month: 25/month, all: {limits: 600/h, key: everyone}}"
+	report := func() string {
+		data, err := json.Marshal(replayed(t, rules, text.String()))
+		require.NoError(t, err)
+		return string(data)
+	}
+	want := report()
+	defer func(was int) { longLog = was }(longLog)
+	longLog = 0
+	assert.Equal(t, want, report())
+
+	log, candidates := logFor(t, "rules: {day: 20/d}", text.String())
+	keys := new(Keys)
+	r, err := newRun(candidates[0], &log.Summary, keys, nil)
+	require.NoError(t, err)
+	require.NoError(t, replayAll(log, []*run{r}, keys))
+	assert.Zero(t, r.store.Len())
 }

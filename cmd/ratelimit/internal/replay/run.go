@@ -26,6 +26,8 @@ type run struct {
 	keys    *Keys
 	visit   func(ID, *accesslog.Entry) // may be nil
 	now     time.Time
+	store   *memstore.Store
+	left    *Column[uint32] // how many requests each caller has yet to make, or nil; see [countAhead]
 
 	tallies  Column[tally]
 	affected map[ID]*Caller
@@ -47,8 +49,9 @@ func newRun(c Candidate, log *accesslog.Summary, keys *Keys, windows []time.Dura
 		evidence: evidence{withHeader: map[string]bool{}, trustsProxies: len(c.Config.Server.TrustedProxies) > 0},
 	}
 	clock := func() time.Time { return r.now }
+	r.store = memstore.New(memstore.Clock(clock), memstore.MaxKeys(math.MaxInt32)) // It must evict nobody.
 	limiter := ratelimit.New(ratelimit.Config{
-		Store:          memstore.New(memstore.Clock(clock), memstore.MaxKeys(math.MaxInt32)), // It must forget nobody.
+		Store:          r.store,
 		Clock:          clock,
 		TrustedProxies: c.Config.Server.TrustedProxies,
 		Headers:        ratelimit.Headers{NoXRateLimit: true, NoRetryAfter: true},
@@ -145,6 +148,9 @@ func (r *run) replay(req *request) {
 		period.Refused++
 		r.outcome.Refused++
 		r.caller(id, req).add(r.now)
+	}
+	if r.left != nil {
+		r.countDown(id, key)
 	}
 }
 
