@@ -5,6 +5,7 @@ LINT_VERSION := v2.15.0
 LINT := $(CURDIR)/bin/golangci-lint-$(LINT_VERSION)
 FUZZTIME ?= 30s
 SEEDS ?= 10000
+VERSION := $(shell sed -n 's/^const Number = "\(.*\)"/\1/p' internal/version/version.go)
 
 # The linter, the tests and the programs that tests build share these flags, so each package is compiled once.
 # With -trimpath that holds in any directory, such as the module caches of the tests that install this project.
@@ -17,7 +18,7 @@ lint test test-rest: export GOFLAGS := $(TEST_GOFLAGS)
 # The compiler and the linter are faster if they collect garbage only when memory runs short.
 LESS_GC := GOGC=off GOMEMLIMIT=2GiB
 
-.PHONY: run test test-rest test-all lint fuzz bench stress pin
+.PHONY: run test test-rest test-all lint fuzz bench stress pin release image
 
 # Pass the demo's flags in ARGS: make run ARGS="-store redis://127.0.0.1:6379"
 run:
@@ -41,6 +42,7 @@ test-all:
 	@.ci/test all $(MODULES)
 
 lint: $(LINT)
+	@.ci/pin --check
 	@unformatted=$$(gofmt -l .); test -z "$$unformatted" || { echo "gofmt would change: $$unformatted"; exit 1; }
 	@for m in $(MODULES); do \
 		(cd $$m && $(CURDIR)/.ci/from-history go mod tidy -diff && $(LESS_GC) $(LINT) run --config $(CURDIR)/.ci/golangci.yml ./...) || exit 1; \
@@ -74,3 +76,10 @@ stress:
 # An installed adapter or command gets the commit of the library that its go.mod names.
 pin:
 	@.ci/pin
+
+# These two publish nothing. The first needs GoReleaser, and leaves archives, packages and checksums in bin/dist.
+release:
+	VERSION=$(VERSION) goreleaser release --snapshot --clean --config cmd/ratelimit/deploy/goreleaser.yaml
+
+image:
+	docker build -f cmd/ratelimit/deploy/Dockerfile -t ratelimit:$(VERSION) .

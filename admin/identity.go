@@ -3,11 +3,10 @@ package admin
 import (
 	"cmp"
 	"os"
-	"runtime/debug"
 	"sync"
-)
 
-const libraryPath = "github.com/ratelimit/ratelimit"
+	"github.com/ratelimit/ratelimit/internal/version"
+)
 
 // An identity says which process an instance is.
 type identity struct {
@@ -18,18 +17,5 @@ type identity struct {
 
 var thisProcess = sync.OnceValue(func() identity {
 	host, _ := os.Hostname()
-	return identity{clip(cmp.Or(host, "unknown")), os.Getpid(), clip(cmp.Or(libraryVersion(), "unknown"))}
+	return identity{clip(cmp.Or(host, "unknown")), os.Getpid(), version.Number}
 })
-
-func libraryVersion() string {
-	info, ok := debug.ReadBuildInfo()
-	if !ok {
-		return ""
-	}
-	for _, module := range append([]*debug.Module{&info.Main}, info.Deps...) {
-		if module.Path == libraryPath {
-			return cmp.Or(module.Replace, module).Version
-		}
-	}
-	return ""
-}

@@ -8,6 +8,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/ratelimit/ratelimit/internal/version"
 )
 
 func TestCheckNamesTheLineAndTheCause(t *testing.T) {
@@ -72,7 +74,7 @@ func TestWrongFlags(t *testing.T) {
 		assert.False(t, ok, args)
 		assert.Contains(t, stderr, cause, args)
 	}
-	for args, output := range map[string]string{"--version": "ratelimit version", "serve --help": "--limit 50/m", "completion bash": "ratelimit"} {
+	for args, output := range map[string]string{"--version": "ratelimit version " + version.Number, "serve --help": "--limit 50/m", "completion bash": "ratelimit"} {
 		stdout, _, ok := run(t, strings.Fields(args)...)
 		assert.True(t, ok, args)
 		assert.Contains(t, stdout, output, args)
@@ -81,7 +83,7 @@ func TestWrongFlags(t *testing.T) {
 
 // manualFiles returns the configurations that the manual shows.
 func manualFiles(t *testing.T) (files []string) {
-	for _, page := range []string{"docs/command.md", "docs/applications.md", "docs/logs.md", "README.md"} {
+	for _, page := range []string{"docs/command.md", "docs/applications.md", "docs/deploying.md", "docs/logs.md", "README.md"} {
 		manual, err := os.ReadFile("../../" + page)
 		require.NoError(t, err)
 		for _, block := range regexp.MustCompile("(?s)```yaml\n(.*?)```").FindAllStringSubmatch(string(manual), -1) {
@@ -96,6 +98,7 @@ func TestTheManualsFilesPassCheck(t *testing.T) {
 	t.Setenv("ADMIN_PASSWORD", "a")
 	t.Setenv("JOB_TOKEN", "b")
 	t.Setenv("VENDOR_KEY", "c")
+	t.Setenv("REDIS_PASSWORD", "d")
 	for _, text := range manualFiles(t) {
 		_, stderr, ok := run(t, "check", configFile(t, "%s", text))
 		assert.True(t, ok, stderr)

@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit/internal/testserver"
+	"github.com/ratelimit/ratelimit/internal/version"
 )
 
 // The test installs what is committed at HEAD, in the two ways that the manual gives.
@@ -45,6 +46,7 @@ func TestSlow_InstalledOutsideTheCheckout(t *testing.T) {
 			t.Setenv("GOBIN", bin)
 			t.Setenv("GOFLAGS", os.Getenv("GOFLAGS")+" -modcacherw -trimpath")
 			install(t)
+			assert.Equal(t, "ratelimit version "+version.Number, output(filepath.Join(bin, "ratelimit"), "--version"))
 			start := func(args ...string) string {
 				addr := testserver.FreeAddr(t)
 				return testserver.Start(t, addr, append([]string{filepath.Join(bin, "ratelimit"), "serve", "--listen", addr, "--upstream", php}, args...)...).Addr

@@ -7,10 +7,11 @@ package main
 import (
 	"fmt"
 	"os"
-	"runtime/debug"
 	_ "time/tzdata" // for calendar limits in an image that has no zones
 
 	"github.com/spf13/cobra"
+
+	"github.com/ratelimit/ratelimit/internal/version"
 )
 
 func main() {
@@ -24,7 +25,7 @@ func main() {
   ratelimit usage --config ratelimit.yaml --month 2027-01 > usage.csv
   ratelimit replay access.log --limit 60/m
   ratelimit suggest access.log > ratelimit.yaml`,
-		Version:       version(),
+		Version:       version.Number,
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
@@ -33,11 +34,4 @@ func main() {
 		fmt.Fprintln(os.Stderr, "ratelimit:", err)
 		os.Exit(1)
 	}
-}
-
-func version() string {
-	if info, ok := debug.ReadBuildInfo(); ok && info.Main.Version != "" {
-		return info.Main.Version
-	}
-	return "(devel)"
 }

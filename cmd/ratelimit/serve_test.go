@@ -232,7 +232,9 @@ func TestTLS(t *testing.T) {
 func TestTheLogCanBeJSON(t *testing.T) {
 	p := serve(t, "--forward-auth", "caddy", "--limit", "5/m", "--log", "json")
 	awaitLog(t, p, `"msg":"listening"`, 1)
-	assert.True(t, json.Valid([]byte(p.Log())), p.Log())
+	for line := range strings.Lines(p.Log()) {
+		assert.True(t, json.Valid([]byte(line)), line)
+	}
 }
 
 func TestAJobsCostReachesAThresholdAtOnce(t *testing.T) {

@@ -50,14 +50,6 @@ func assertShareQuotas(t *testing.T, a, b *testserver.Process) {
 	}
 }
 
-// assertLogs checks that the command starts, and logs why it cannot use the store.
-func (l storeLogin) assertLogs(t *testing.T, cause string) {
-	t.Helper()
-	p := serve(t, "-c", l.config(t))
-	awaitLog(t, p, cause, 1)
-	assert.NotContains(t, p.Log(), "hun")
-}
-
 // assertExits checks that the command does not start, and says why.
 func (l storeLogin) assertExits(t *testing.T, cause string) {
 	t.Helper()
@@ -165,10 +157,10 @@ func TestSlow_MySQLURLs(t *testing.T) {
 		assertEachShared(t, map[string]storeLogin{"tls": {url: named + "tls=true"}, "ssl-mode": {url: named + "ssl-mode=VERIFY_IDENTITY"}})
 	})
 	t.Run("a wrong certificate", func(t *testing.T) {
-		storeLogin{url: unnamed + "ssl-mode=VERIFY_IDENTITY&ssl-ca=" + ca.File}.assertLogs(t, "certificate for 127.0.0.1")
-		storeLogin{url: unnamed + "tls=true&ssl-ca=" + ca.File}.assertLogs(t, "certificate for 127.0.0.1")
-		storeLogin{url: named + "ssl-mode=VERIFY_CA"}.assertLogs(t, "unknown authority")
-		storeLogin{url: named + "ssl-mode=REQUIRED&ssl-ca=" + otherCA.File}.assertLogs(t, "unknown authority")
+		storeLogin{url: unnamed + "ssl-mode=VERIFY_IDENTITY&ssl-ca=" + ca.File}.assertExits(t, "certificate for 127.0.0.1")
+		storeLogin{url: unnamed + "tls=true&ssl-ca=" + ca.File}.assertExits(t, "certificate for 127.0.0.1")
+		storeLogin{url: named + "ssl-mode=VERIFY_CA"}.assertExits(t, "unknown authority")
+		storeLogin{url: named + "ssl-mode=REQUIRED&ssl-ca=" + otherCA.File}.assertExits(t, "unknown authority")
 	})
 	t.Run("a refusal", func(t *testing.T) {
 		storeLogin{url: named + "ssl-mode=DISABLED"}.assertExits(t, "Access denied")
@@ -198,7 +190,7 @@ func TestSlow_PostgresURLs(t *testing.T) {
 		"sslrootcert": {"postgresql://odd:old@" + server.Addr + "/postgres?sslmode=verify-ca&sslrootcert=" + ca.File, oddPassword},
 	})
 	t.Run("a wrong certificate", func(t *testing.T) {
-		storeLogin{url: open + "?sslmode=verify-full"}.assertLogs(t, "certificate for 127.0.0.1")
+		storeLogin{url: open + "?sslmode=verify-full"}.assertExits(t, "certificate for 127.0.0.1")
 	})
 	t.Run("a refusal", func(t *testing.T) {
 		storeLogin{url: named + "password=hunter2"}.assertExits(t, "password authentication failed")
@@ -245,7 +237,13 @@ func TestRedisURLs(t *testing.T) {
 		"valkeys":             {"valkeys://" + byName(secure), oddPassword},
 	})
 	t.Run("a wrong certificate", func(t *testing.T) {
-		storeLogin{url: "rediss://" + secure}.assertLogs(t, "certificate for 127.0.0.1")
+		storeLogin{url: "rediss://" + secure}.assertExits(t, "certificate for 127.0.0.1")
+	})
+	t.Run("a wrong login", func(t *testing.T) {
+		storeLogin{"redis://" + plain, "hunter2"}.assertExits(t, "WRONGPASS")
+		storeLogin{"redis+cluster://" + plain, "hunter2"}.assertExits(t, "WRONGPASS")
+		storeLogin{url: "redis://" + plain}.assertExits(t, "NOAUTH")
+		storeLogin{"redis://" + plain + "/99", oddPassword}.assertExits(t, "DB index")
 	})
 }
 
@@ -272,9 +270,9 @@ func TestSlow_ClusterURLs(t *testing.T) {
 		"rediss":         {url: "rediss://:" + url.QueryEscape(oddPassword) + "@" + byName(addrs[0]) + "/0"},
 	})
 	t.Run("a wrong certificate", func(t *testing.T) {
-		storeLogin{url: "rediss+cluster://" + addrs[0]}.assertLogs(t, "certificate for 127.0.0.1")
+		storeLogin{url: "rediss+cluster://" + addrs[0]}.assertExits(t, "certificate for 127.0.0.1")
 		t.Setenv("SSL_CERT_FILE", testserver.NewCA(t).File)
-		storeLogin{url: "rediss+cluster://" + byName(addrs[0])}.assertLogs(t, "unknown authority")
+		storeLogin{url: "rediss+cluster://" + byName(addrs[0])}.assertExits(t, "unknown authority")
 	})
 }
 
@@ -311,7 +309,7 @@ func TestSlow_SentinelURLs(t *testing.T) {
 		"each has its own certificate":     {url: "rediss+sentinel://:hunter2@" + byName(secure) + "?master_name=main"},
 	})
 	t.Run("a wrong password", func(t *testing.T) {
-		storeLogin{url: "redis+sentinel://:hunter9@" + open + "locked"}.assertLogs(t, "rejects the user or the password")
+		storeLogin{url: "redis+sentinel://:hunter9@" + open + "locked"}.assertExits(t, "rejects the user or the password")
 	})
 }
 

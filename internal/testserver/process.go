@@ -152,6 +152,9 @@ func (p *Process) Signal(sig syscall.Signal) {
 // Kill ends the server without warning.
 func (p *Process) Kill() { p.stop(syscall.SIGKILL) }
 
+// Stop asks the server to end, and waits until it has.
+func (p *Process) Stop() { p.stop(syscall.SIGTERM) }
+
 func (p *Process) stop(sig syscall.Signal) {
 	if p.cmd != nil {
 		p.Signal(sig)

@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"strings"
 	"time"
 )
@@ -85,6 +86,12 @@ func (d nodeDialer) logIn(conn net.Conn) error {
 	}
 	return err
 }
+
+// By default pgx goes on without TLS after a refusal, and its error then has that attempt last.
+var tlsMistake = regexp.MustCompile(`x509: |tls: (bad certificate|certificate required|unknown certificate authority|first record does not look like)|server refused TLS connection$|server does not support TLS`)
+
+// isTLSMistake reports whether one side has rejected the other's certificate, or does not speak TLS. It goes by the text, as not every driver wraps the error.
+func isTLSMistake(err error) bool { return err != nil && tlsMistake.MatchString(err.Error()) }
 
 // verifyCertificate checks that the server's certificate comes from one of roots, or from one of
 // the system's if that is nil. It checks the certificate's name too, unless host is empty.

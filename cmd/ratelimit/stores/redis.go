@@ -51,9 +51,27 @@ func parseRedis(u *url.URL, password string) (Opener, error) {
 	}
 	return func(ctx context.Context) (Store, error) {
 		redis.SetLogger(redisLog{})
-		s := redisstore.New(connect(ctx), redisstore.Prefix(prefix))
+		client := connect(ctx)
+		if err := checkLogin(ctx, client); err != nil {
+			_ = client.Close()
+			return Store{}, fmt.Errorf("connecting to Redis: %w", err)
+		}
+		s := redisstore.New(client, redisstore.Prefix(prefix))
 		return Store{Store: s, Index: s.Index(), Ledger: s.Ledger()}, nil
 	}, nil
+}
+
+// rejected is in the errors of a login that will never work. Those from sentinels reach us only as text.
+var rejected = regexp.MustCompile(`NOAUTH|WRONGPASS|invalid password|rejects the user|DB index is out of range`)
+
+// checkLogin returns nil for a server that is down or busy, and for a user that may not ping.
+func checkLogin(ctx context.Context, client redis.UniversalClient) error {
+	ctx, cancel := context.WithTimeout(ctx, startTimeout)
+	defer cancel()
+	if err := client.Ping(ctx).Err(); err != nil && (rejected.MatchString(err.Error()) || isTLSMistake(err)) {
+		return err
+	}
+	return nil
 }
 
 // parseOneAddress reads the URL of one server, which may turn out to be a node of a Cluster.

@@ -46,6 +46,9 @@ func sqlOpener(connector driver.Connector, dialect sqlstore.Dialect) Opener {
 		db.SetMaxIdleConns(sqlConnections)
 		s := sqlstore.New(db, dialect)
 		err := createTables(ctx, db, s)
+		if isTLSMistake(err) {
+			return Store{}, fmt.Errorf("connecting to the database: %w", err)
+		}
 		if isRefusal(err) {
 			return Store{}, fmt.Errorf("creating the store's tables: %w", err)
 		}

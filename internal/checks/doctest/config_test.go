@@ -50,7 +50,7 @@ func checkConfig(p page) (problems []string) {
 
 // checkYAML checks a limits file against an application that has a tiered rule for each name in it.
 func checkYAML(p page, b block) error {
-	if p.path == "docs/command.md" || p.path == "docs/applications.md" || p.path == "docs/logs.md" {
+	if p.path == "docs/command.md" || p.path == "docs/applications.md" || p.path == "docs/deploying.md" || p.path == "docs/logs.md" {
 		return nil
 	}
 	var names map[string]any

@@ -93,7 +93,7 @@ func (r *reader) read(root configfile.Node) error {
 	f, err := recordOf(root, `settings, such as "upstream" and "rules"`,
 		"listen", "upstream", "upstream_timeout", "forward_auth", "store", "store_password", "state", "ledger", "ledger_months",
 		"trusted_proxies", "tls", "admin", "accounts", "failed_auth", "preflights", "rules",
-		"upstream_headers", "require_account", "quota_path", "refusal_page")
+		"upstream_headers", "require_account", "quota_path", "refusal_page", "shutdown_delay", "shutdown_timeout")
 	if err != nil {
 		return err
 	}

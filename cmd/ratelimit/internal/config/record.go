@@ -150,3 +150,10 @@ func readDuration(n configfile.Node) (time.Duration, error) {
 	}
 	return limit.Window(), nil
 }
+
+func readDurationOrZero(n configfile.Node) (time.Duration, error) {
+	if d, err := time.ParseDuration(n.String()); err == nil && d == 0 {
+		return 0, nil
+	}
+	return readDuration(n)
+}

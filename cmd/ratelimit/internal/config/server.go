@@ -33,6 +33,8 @@ type Server struct {
 	TrustedProxies  []string
 	TLS             TLS
 	Admin           Admin
+	ShutdownDelay   time.Duration // for which requests are still accepted after SIGTERM
+	ShutdownTimeout time.Duration // for which they may then run
 }
 
 // TLS names the files of a certificate and its key. The zero value is plain HTTP.
@@ -47,7 +49,7 @@ const None = "none"
 // DefaultListen is loopback, so that nothing is exposed before somebody asks for it.
 const DefaultListen = "127.0.0.1:8080"
 
-var defaultServer = Server{Listen: DefaultListen, UpstreamTimeout: 5 * time.Minute}
+var defaultServer = Server{Listen: DefaultListen, UpstreamTimeout: 5 * time.Minute, ShutdownTimeout: 20 * time.Second}
 
 // Proxies are the values of forward_auth.
 var Proxies = []string{"nginx", "caddy", "traefik"}
@@ -68,6 +70,7 @@ func (s *Server) Differences(other *Server) (names []string) {
 	for name, same := range map[string]bool{
 		"listen": s.Listen == other.Listen, "upstream": s.Upstream == other.Upstream, "upstream_timeout": s.UpstreamTimeout == other.UpstreamTimeout,
 		"forward_auth": s.ForwardAuth == other.ForwardAuth, "store": s.Store == other.Store, "store_password": s.StorePassword == other.StorePassword, "tls": s.TLS == other.TLS, "admin": s.Admin == other.Admin,
+		"shutdown_delay": s.ShutdownDelay == other.ShutdownDelay, "shutdown_timeout": s.ShutdownTimeout == other.ShutdownTimeout,
 		"state": s.State == other.State, "ledger": s.Ledger == other.Ledger, "ledger_months": s.LedgerMonths == other.LedgerMonths,
 		"trusted_proxies": slices.Equal(s.TrustedProxies, other.TrustedProxies), "upstream_headers": maps.Equal(s.UpstreamHeaders, other.UpstreamHeaders),
 	} {
@@ -95,6 +98,8 @@ func (r *reader) readServer(f *record) Server {
 		TrustedProxies:  readTrustedProxies(f),
 		TLS:             value(f, "tls", r.readTLS, TLS{}),
 		Admin:           value(f, "admin", readAdmin, Admin{}),
+		ShutdownDelay:   value(f, "shutdown_delay", readDurationOrZero, 0),
+		ShutdownTimeout: value(f, "shutdown_timeout", readDurationOrZero, defaultServer.ShutdownTimeout),
 	}
 	s.Store = value(f, "store", text("the URL of a store", s.checkStore), "")
 	if s.Upstream != "" && s.ForwardAuth != "" {

@@ -1,4 +1,4 @@
-// Package control is the second listener: the admin page, /metrics, /healthz and /v1/take.
+// Package control is the second listener: the admin page, /metrics, /healthz, /readyz and /v1/take.
 package control
 
 import (
@@ -21,21 +21,24 @@ import (
 	"github.com/ratelimit/ratelimit/store"
 )
 
-// Config is what the handler needs. Only the index may be nil.
+// Config is what the handler needs. Only the index and the metrics may be nil.
 type Config struct {
 	config.Admin
 	TrustedProxies []string
 
 	Limiter  *ratelimit.Limiter
 	Index    store.Index
-	Rules    func() *rules.Set // those in force
+	Rules    func() *rules.Set      // those in force
+	Metrics  []prometheus.Collector // beside the limiter's
 	Draining func() bool
+	Started  func() bool // the store has accepted a write
 }
 
 // New returns the listener's handler.
 func New(c Config) http.Handler {
 	metrics := prometheus.NewRegistry()
 	metrics.MustRegister(ratelimitprom.NewCollector(c.Limiter), collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	metrics.MustRegister(c.Metrics...)
 
 	// Guesses are counted apart from the application's requests, so that staff cannot ban themselves.
 	guard := ratelimit.New(ratelimit.Config{TrustedProxies: c.TrustedProxies})
@@ -49,6 +52,7 @@ func New(c Config) http.Handler {
 
 	mux := http.NewServeMux()
 	mux.HandleFunc("GET /healthz", c.health)
+	mux.HandleFunc("GET /readyz", c.ready)
 	mux.Handle("GET /metrics", promhttp.HandlerFor(metrics, promhttp.HandlerOpts{}))
 	mux.Handle("GET /{$}", http.RedirectHandler("admin/", http.StatusFound))
 	mux.Handle("/admin/", guard.RequireAccount(staff, unauthorized(c.Password != "", "admin.password"))(page))
@@ -84,6 +88,18 @@ func (c Config) health(w http.ResponseWriter, r *http.Request) {
 		status, body["status"] = http.StatusServiceUnavailable, "draining"
 	}
 	answer(w, status, body)
+}
+
+// ready stays 200 through a later outage, which would otherwise take every instance out of service at once.
+func (c Config) ready(w http.ResponseWriter, _ *http.Request) {
+	switch {
+	case c.Draining():
+		answer(w, http.StatusServiceUnavailable, map[string]string{"status": "draining"})
+	case !c.Started():
+		answer(w, http.StatusServiceUnavailable, map[string]string{"status": "waiting for the store"})
+	default:
+		answer(w, http.StatusOK, map[string]string{"status": "ready"})
+	}
 }
 
 type problem struct {

@@ -24,17 +24,24 @@ import (
 
 const bufferSize = 32 << 10
 
+const timedOut, unreachable = "upstream_timeout", "upstream_failed"
+
+// FailureReasons are those of a 504 and a 502.
+var FailureReasons = []string{timedOut, unreachable}
+
 type proxy struct {
 	upstream   *url.URL
 	trusted    config.Networks
 	headers    config.UpstreamHeaders
 	transport  transport
+	onFailure  func(reason string)
 	lastLogged atomic.Int64 // in Unix seconds
 }
 
 // NewProxy returns the reverse proxy to the upstream of s, which has been checked.
-func NewProxy(s *config.Server) http.Handler {
-	p := &proxy{trusted: s.Trusted(), headers: s.UpstreamHeaders}
+// It calls onFailure with one of [FailureReasons] for each request that gets no response from there.
+func NewProxy(s *config.Server, onFailure func(reason string)) http.Handler {
+	p := &proxy{trusted: s.Trusted(), headers: s.UpstreamHeaders, onFailure: onFailure}
 	p.upstream, _ = url.Parse(s.Upstream)
 	p.transport = newTransport(p.upstream, s.UpstreamTimeout)
 	forward := proxyheaders.Merge(&httputil.ReverseProxy{
@@ -152,9 +159,11 @@ func (p *proxy) failed(w http.ResponseWriter, r *http.Request, err error) {
 		// A client that hangs up must not get its charge back as if the application had answered.
 		panic(http.ErrAbortHandler)
 	case (errors.Is(err, context.DeadlineExceeded) || errors.Is(err, os.ErrDeadlineExceeded)) && !neverSent:
-		answer.Fail(w, r, http.StatusGatewayTimeout, "upstream_timeout", "The application did not answer in time.")
+		p.onFailure(timedOut)
+		answer.Fail(w, r, http.StatusGatewayTimeout, timedOut, "The application did not answer in time.")
 	default:
-		answer.Fail(w, r, http.StatusBadGateway, "upstream_failed", "The application cannot be reached.")
+		p.onFailure(unreachable)
+		answer.Fail(w, r, http.StatusBadGateway, unreachable, "The application cannot be reached.")
 	}
 }
 

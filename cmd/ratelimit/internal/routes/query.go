@@ -7,6 +7,9 @@ import (
 	"github.com/ratelimit/ratelimit/internal/form"
 )
 
+// HasQuery reports whether the pattern asks for any parameter.
+func (p Pattern) HasQuery() bool { return len(p.query) > 0 }
+
 // mayHave reports whether an application may find each of the parameters in the request. Many look in the body too.
 func (rs *Readings) mayHave(parameters url.Values) bool {
 	for name, wanted := range parameters {

@@ -17,7 +17,7 @@ func isFile(path, extension string) bool {
 
 // isForFiles reports whether the pattern is like "*.css", and says nothing else of the request.
 func (p Pattern) isForFiles() bool {
-	return p.extension != "" && len(p.query) == 0 && p.takes(http.MethodGet)
+	return p.extension != "" && !p.HasQuery() && p.takes(http.MethodGet)
 }
 
 // cacheBuster is a query that only makes a browser fetch a file anew, such as "ver=6.1" or "3f9a".

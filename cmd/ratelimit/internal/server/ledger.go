@@ -88,7 +88,7 @@ func (s *server) openLedger(ctx context.Context, c *config.Config, own stores.St
 	// The process that has it may have stopped listening, and be finishing its requests.
 	if errors.Is(err, state.ErrInUse) && isFree(s.settings.Listen) {
 		slog.Info("waiting for another ratelimit to close the state file", "file", path)
-		s.file, err = state.Open(path, drainTimeout+flushTimeout+time.Second)
+		s.file, err = state.Open(path, s.settings.ShutdownTimeout+flushTimeout+time.Second)
 	}
 	switch {
 	case err == nil:

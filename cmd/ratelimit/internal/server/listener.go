@@ -55,11 +55,11 @@ func listen(address string, files config.TLS, handler http.Handler, streams bool
 		l.server.ReadTimeout = readTimeout
 	}
 	if files.Cert != "" {
-		certificate, err := tls.LoadX509KeyPair(files.Cert, files.Key)
+		certificate, err := loadCertificate(files)
 		if err != nil {
 			return nil, err
 		}
-		l.server.TLSConfig = &tls.Config{Certificates: []tls.Certificate{certificate}}
+		l.server.TLSConfig = &tls.Config{GetCertificate: certificate.get}
 	}
 	var err error
 	l.Listener, err = net.Listen("tcp", address)
@@ -157,7 +157,7 @@ func (l *listener) drain(timeout time.Duration) (cut int64) {
 	_ = l.Close()
 	// Shutdown closes idle connections, and with them any request that is on its way. So
 	// busy clients first get the time to send one more, whose response tells them to hang up.
-	awaitZero(&l.connections, time.Now().Add(lingerTime))
+	awaitZero(&l.connections, time.Now().Add(min(lingerTime, timeout)))
 	ctx, cancel := context.WithDeadline(context.Background(), deadline)
 	defer cancel()
 	_ = l.server.Shutdown(ctx) // What is left shows in the count.

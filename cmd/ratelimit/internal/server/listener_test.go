@@ -17,6 +17,8 @@ import (
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/config"
 )
 
+const drainTimeout = 20 * time.Second
+
 // pipes is a listener whose connections are in memory, so that they work on a fake clock.
 type pipes struct {
 	net.Listener

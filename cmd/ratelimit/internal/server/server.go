@@ -7,6 +7,7 @@ import (
 	"log/slog"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -22,10 +23,12 @@ import (
 	"github.com/ratelimit/ratelimit/internal/configfile"
 )
 
-// Together these stay under the 30 s after which Kubernetes kills a pod.
 const (
-	drainTimeout = 20 * time.Second
+	// With the default shutdown_timeout, this stays under the 30 s after which Kubernetes kills a pod.
 	flushTimeout = 5 * time.Second
+
+	// Until the store has accepted a write, it is tried this often.
+	awaitEvery = 250 * time.Millisecond
 )
 
 // A Source is where the configuration comes from.
@@ -46,6 +49,8 @@ type server struct {
 	limiter  *ratelimit.Limiter
 	admitted http.Handler
 	log      eventLog
+	metrics  metrics
+	started  atomic.Bool // the store has accepted a write
 	current  atomic.Pointer[version]
 }
 
@@ -89,6 +94,7 @@ func Run(ctx context.Context, source Source) error {
 		private, err = listen(s.settings.Admin.Listen, s.settings.TLS, control.New(control.Config{
 			Admin: s.settings.Admin, TrustedProxies: s.settings.TrustedProxies, Limiter: s.limiter, Index: store.Index,
 			Rules: func() *rules.Set { return s.current.Load().rules }, Draining: func() bool { return ctx.Err() != nil },
+			Started: s.started.Load, Metrics: s.metrics.collectors(),
 		}), false)
 		if err != nil {
 			return err
@@ -108,10 +114,20 @@ func Run(ctx context.Context, source Source) error {
 	}
 	go public.serve(failed)
 	slog.Info("listening", "address", public.Addr().String(), "rules", len(c.Rules))
-	go s.limiter.ProbeNodes(ctx) // so that a store which is down is logged now, and not at the first request
+	go s.awaitStore(ctx)
 
 	defer s.stop(public)
 	return s.follow(ctx, failed)
+}
+
+// awaitStore also has a store that is down logged now, and not at the first request.
+func (s *server) awaitStore(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(awaitEvery) {
+		if slices.ContainsFunc(s.limiter.ProbeNodes(ctx), func(n ratelimit.Node) bool { return n.Err == nil }) {
+			s.started.Store(true)
+			return
+		}
+	}
 }
 
 // build makes the limiter, and returns the handler of the public listener.
@@ -120,13 +136,14 @@ func (s *server) build(store stores.Store) http.Handler {
 	if s.settings.ForwardAuth == "nginx" {
 		c.OnRefused = gateway.RefuseForNginx
 	}
-	s.limiter = ratelimit.New(c)
+	s.limiter, s.metrics = ratelimit.New(c), newMetrics()
+	s.started.Store(stores.IsMemory(s.settings.Store))
 	limited := gateway.Guard(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { s.current.Load().handler.ServeHTTP(w, r) }))
 	if s.settings.ForwardAuth != "" {
 		s.admitted = http.HandlerFunc(gateway.Admit)
 		return gateway.ForwardAuth(&s.settings, limited)
 	}
-	s.admitted = gateway.NewProxy(&s.settings)
+	s.admitted = gateway.NewProxy(&s.settings, func(reason string) { s.metrics.upstreamErrors.WithLabelValues(reason).Inc() })
 	return limited
 }
 
@@ -184,10 +201,13 @@ func (s *server) reload() {
 		err = s.apply(c)
 	}
 	if err != nil {
+		s.metrics.failedReloads.Inc()
+		s.metrics.isCurrent.Set(0)
 		before, after := s.files.ReloadKeys(s.current.Load().config)
 		slog.Error("the configuration was refused, and the old one stays in force, but for its keys", "error", err, "keys_before", before, "keys_now", after)
 		return
 	}
+	s.metrics.isCurrent.Set(1)
 	if fields := s.settings.Differences(&c.Server); fields != nil {
 		slog.Warn("these fields have changed, and need a restart", "fields", strings.Join(fields, ", "))
 	}
@@ -196,7 +216,10 @@ func (s *server) reload() {
 
 func (s *server) stop(public *listener) {
 	slog.Info("draining")
-	if cut := public.drain(drainTimeout); cut > 0 {
+	// A balancer needs time to see that /readyz fails. Meanwhile each response tells its client to hang up.
+	public.draining.Store(true)
+	time.Sleep(s.settings.ShutdownDelay)
+	if cut := public.drain(s.settings.ShutdownTimeout); cut > 0 {
 		slog.Warn("requests were still under way, and have been cut off", "requests", cut)
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
