@@ -52,5 +52,9 @@ nfpms:
       postinstall: cmd/ratelimit/deploy/postinst
       preremove: cmd/ratelimit/deploy/prerm
 
+release:
+  github: {owner: ratelimit, name: ratelimit}
+  draft: true
+
 changelog:
   disable: true # CHANGELOG.md is the one for users.
