@@ -12,7 +12,6 @@ import (
 	"io/fs"
 	"os"
 	"os/exec"
-	"path"
 	"runtime/debug"
 	"slices"
 	"strconv"
@@ -75,7 +74,7 @@ func pageWith(language, text string) page {
 }
 
 func standInPath(p page) string {
-	return "testdata/" + strings.TrimSuffix(path.Base(p.path), ".md") + ".go"
+	return "testdata/" + strings.TrimSuffix(strings.TrimPrefix(p.path, "docs/"), ".md") + ".go"
 }
 
 // A checker type-checks examples against the compiler's export data for the real packages.
@@ -119,13 +118,18 @@ var sharedChecker = sync.OnceValues(func() (*checker, error) {
 	return c, nil
 })
 
+// goArgs adds -race to the arguments of a go command if this test has it. Under make test-all, the other
+// modules have already built the packages that way.
+func goArgs(args ...string) []string {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return append(args, "-race")
+	}
+	return args
+}
+
 // exportFiles builds the packages, and returns the files that hold their export data, in the same order.
 func exportFiles(paths ...string) ([]string, error) {
-	args := []string{"list", "-export", "-f", "{{.Export}}"}
-	// Under make test-all, the other modules have already built these packages with the race detector.
-	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
-		args = append(args, "-race")
-	}
+	args := goArgs("list", "-export", "-f", "{{.Export}}")
 	var stderr strings.Builder
 	cmd := exec.Command("go", append(args, paths...)...)
 	cmd.Stderr = &stderr
@@ -166,7 +170,7 @@ func (c *checker) checkBlock(p page, b block, standIns []*ast.File) []string {
 		if err != nil {
 			return []string{err.Error()}
 		}
-		return c.typeCheck(program, nil, false)
+		return c.typeCheck(program, c.siblings(p, b), false)
 	}
 
 	// A fragment passes if it is right in any of these forms. If not, the form with the fewest errors is reported.
@@ -190,6 +194,22 @@ func (c *checker) checkBlock(p page, b block, standIns []*ast.File) []string {
 		return []string{syntaxErr.Error() + " (a block is a whole file, declarations or statements)"}
 	}
 	return fewest
+}
+
+// siblings returns the page's other named files, if b is one itself. One that does not parse is left to its own check.
+func (c *checker) siblings(p page, b block) (files []*ast.File) {
+	if b.fileName() == "" {
+		return nil
+	}
+	for _, other := range p.blocks {
+		if other == b || other.fileName() == "" {
+			continue
+		}
+		if file, err := parser.ParseFile(c.files, other.fileName(), other.text, 0); err == nil {
+			files = append(files, file)
+		}
+	}
+	return files
 }
 
 // addImports imports the packages of imports.go that the file names, unless it or a stand-in declares the name.

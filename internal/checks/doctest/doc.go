@@ -1,10 +1,11 @@
-// Package doctest tests the manual, which is README.md and docs/*.md. It is a module of its own, so
-// that the library does not depend on the frameworks that the examples use.
+// Package doctest tests the manual, which is README.md, _examples/README.md and docs/*.md. It is outside
+// the library's module, so that the library does not depend on the frameworks that the examples use.
 //
 // Every Go block is type-checked against the real packages, by itself, and none can opt out. A block
 // is one of these:
 //
-//   - A whole file, which starts with its package clause. It has to compile as it stands.
+//   - A whole file, which starts with its package clause. It has to compile as it stands. Files that
+//     are named in their first line, as in "// main.go", form one package with the page's other such files.
 //   - Declarations.
 //   - Statements, from a function that returns nothing or an error.
 //
@@ -17,6 +18,8 @@
 // Every relative link and anchor has to resolve, and so does each page that a Go comment names. JSON
 // blocks have to be valid. YAML blocks have to be valid limits files, except for the command's
 // configuration, which cmd/ratelimit tests.
+//
+// The files of docs/getting-started.md are also built, and their test is run.
 //
 // To test one page:
 //

@@ -43,6 +43,16 @@ type block struct {
 	line           int // of the first line inside the fence
 }
 
+var fileComment = regexp.MustCompile(`^// (\w+\.go)\n`)
+
+// fileName returns the name that a block's first line gives it, as in "// main.go", or "".
+func (b block) fileName() string {
+	if match := fileComment.FindStringSubmatch(b.text); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
 type link struct {
 	target string
 	line   int
@@ -53,7 +63,7 @@ func eachPage(t *testing.T, check func(*testing.T, page) []string) {
 	paths, err := fs.Glob(repository, "docs/*.md")
 	require.NoError(t, err)
 	require.NotEmpty(t, paths)
-	for _, path := range append(paths, "README.md") {
+	for _, path := range append(paths, "README.md", "_examples/README.md") {
 		t.Run(strings.TrimPrefix(path, "docs/"), func(t *testing.T) {
 			source, err := fs.ReadFile(repository, path)
 			require.NoError(t, err)
