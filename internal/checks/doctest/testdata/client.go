@@ -1,7 +1,8 @@
 package app
 
 var (
-	ctx    context.Context
-	vendor *ratelimit.Rule
-	resp   *http.Response
+	ctx     context.Context
+	limiter *ratelimit.Limiter
+	vendor  *ratelimit.Rule
+	resp    *http.Response
 )

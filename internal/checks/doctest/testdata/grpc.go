@@ -1,11 +1,10 @@
 package app
 
 var (
-	limiter      *ratelimit.Limiter
-	account      ratelimit.KeySource
-	authenticate grpc.UnaryServerInterceptor
-	mux          *http.ServeMux
-	orders       any
+	limiter *ratelimit.Limiter
+	account ratelimit.KeySource
+	mux     *http.ServeMux
+	orders  any
 
 	// shopconnect is a package that Connect has generated.
 	shopconnect struct {

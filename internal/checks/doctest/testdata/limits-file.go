@@ -4,5 +4,3 @@ var (
 	ctx     context.Context
 	limiter *ratelimit.Limiter
 )
-
-func newLimiter() *ratelimit.Limiter

@@ -1,15 +1,11 @@
 package app
 
 var (
-	ctx                          context.Context
-	limiter                      *ratelimit.Limiter
-	account                      ratelimit.KeySource
-	api, streams, jobs, capacity *ratelimit.Rule
-	mux                          *http.ServeMux
-	messages                     <-chan string
+	ctx     context.Context
+	limiter *ratelimit.Limiter
+	account ratelimit.KeySource
+	api     *ratelimit.Rule
+	mux     *http.ServeMux
 
 	events, search, checkout, reports, sitemap http.Handler
 )
-
-func send(message string)
-func isPaying(*http.Request) bool

@@ -1,7 +1,3 @@
 package app
 
-var (
-	ctx     context.Context
-	limiter *ratelimit.Limiter
-	rdb     *redis.Client
-)
+var limiter *ratelimit.Limiter

@@ -1,16 +1,14 @@
 package app
 
 var (
-	ctx            context.Context
-	limiter        *ratelimit.Limiter
-	account        ratelimit.KeySource
-	policies       map[string]ratelimit.Policy
-	plan           *ratelimit.Rule
-	limits         *ratelimit.Group
-	db             *sql.DB
-	rdb            *redis.Client
-	mux            *http.ServeMux
-	export, search http.Handler
+	ctx     context.Context
+	limiter *ratelimit.Limiter
+	account ratelimit.KeySource
+	plan    *ratelimit.Rule
+	db      *sql.DB
+	rdb     *redis.Client
+	mux     *http.ServeMux
+	search  http.Handler
 )
 
 func tierOf(context.Context, ratelimit.Key) (string, error)
