@@ -262,7 +262,7 @@ func Detach(ctx context.Context) context.Context { return scope.Detach(ctx) }
 // Only the first Settle or Refund of a charge has any effect. It works after
 // ctx is cancelled, so a client cannot dodge its cost by leaving.
 //
-// In an outage under [OutageLocal], the change is written back with the rest of the
+// In an outage, in the default mode or under [OutageLocal], the change is written back with the rest of the
 // usage. An error means that the store failed, and also goes to the observer.
 // If it wraps [store.ErrNotApplied], the call can be tried again.
 func (d Decision) Settle(ctx context.Context, cost int) error {

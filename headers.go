@@ -15,7 +15,7 @@ import (
 
 // Headers chooses the response headers. The zero value sends X-RateLimit-Limit,
 // X-RateLimit-Remaining and X-RateLimit-Reset (in Unix seconds) on every limited
-// response, and Retry-After on a refusal, with "X-Should-Retry: false" if a calendar quota is spent.
+// response, and Retry-After on a refusal, with "X-Should-Retry: false" if a calendar quota is spent or waiting will not help.
 // For no headers at all, set both No fields.
 type Headers struct {
 	NoXRateLimit bool
@@ -109,7 +109,7 @@ func (l *Limiter) showRefusal(h http.Header, text *headerText, r *refusal) {
 		r.retryAfter[0] = strconv.FormatInt(wholeSeconds(r.figures.retryAfter), 10)
 		h[headerRetryAfter] = r.retryAfter[:]
 	}
-	if r.figures.spent { // Otherwise the SDKs of OpenAI and Anthropic would try again, or sleep for weeks.
+	if r.figures.spent || r.figures.retryAfter == Forever { // Otherwise the SDKs of OpenAI and Anthropic would try again, or sleep for weeks.
 		h.Set(headerShouldRetry, "false")
 	}
 }

@@ -147,7 +147,7 @@ func ByFunc(kind string, id func(*http.Request) string) KeySource {
 }
 
 // ByField is [ByFunc] for an id that the client sends, and could make unclear. If id returns an error, the
-// request is refused with 400 and [ReasonUnreadable]. It may replace the request's Body, which the handler then gets.
+// request is refused with 400 and [ReasonUnreadable], and the error is logged. It may replace the request's Body, which the handler then gets.
 func ByField(kind string, id func(*http.Request) (string, error)) KeySource {
 	must(kind != "" && id != nil, "ByField needs a kind and a function")
 	kind = kindCustom + kind
@@ -156,6 +156,7 @@ func ByField(kind string, id func(*http.Request) (string, error)) KeySource {
 		if err == nil {
 			return identity{key: newKey(kind, found)}
 		}
+		c.rule.warn("a request was refused, as its key cannot be read", err)
 		barred := c.rule.unavailable(c.ipKey())
 		barred.Reason = call.Unreadable
 		c.rule.report(c.entry, barred, nil, nil)

@@ -16,6 +16,7 @@ import (
 
 	"github.com/ratelimit/ratelimit/internal/board"
 	"github.com/ratelimit/ratelimit/internal/clientip"
+	"github.com/ratelimit/ratelimit/internal/ledgerrow"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/internal/scope"
 	"github.com/ratelimit/ratelimit/internal/stack"
@@ -87,7 +88,7 @@ type Config struct {
 	// leaves alone, such as an office.
 	FailedAuthExempt []string
 
-	// Deprecated: A repeated wrong credential always counts once.
+	// Deprecated: It has no effect. A wrong credential that is sent to a verifier again always counts once.
 	FailedAuthOnce bool
 
 	// MaxVerifications is how many unproven credentials from one address an
@@ -154,7 +155,7 @@ func New(c Config) *Limiter {
 	must(c.MaxVerifications >= 0, "MaxVerifications is negative")
 	must(c.MaxWaiters >= 0 && c.MaxWaitersPerKey >= 0, "MaxWaiters or MaxWaitersPerKey is negative")
 	c.RefusalCache = cmp.Or(c.RefusalCache, 100*time.Millisecond)
-	c.LedgerMonths = cmp.Or(c.LedgerMonths, 13)
+	c.LedgerMonths = cmp.Or(c.LedgerMonths, ledgerrow.DefaultMonths)
 	c.IPv6Prefix = cmp.Or(c.IPv6Prefix, 64)
 	c.MaxVerifications = cmp.Or(c.MaxVerifications, 8)
 	c.MaxWaiters = cmp.Or(c.MaxWaiters, 10_000)

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"strconv"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/call"
 	"github.com/ratelimit/ratelimit/internal/protocol"
@@ -53,7 +54,15 @@ var sentences = map[Reason]string{
 	ReasonUnavailable:  "The service cannot check this request now.",
 	ReasonContended:    "The service is too busy to check this request now.",
 	ReasonCanceled:     "The request ended before it was checked.",
-	ReasonUnreadable:   "A field is repeated or malformed, or the body is over 1 MB.",
+	ReasonUnreadable:   "A field or cookie is repeated or malformed, or the body is over 1 MB.",
+}
+
+// message is the sentence for an SDK, which shows its user nothing else.
+func (r *refusal) message() string {
+	if reason := reasonOf(r.member); reason != ReasonLimit || !r.figures.spent {
+		return sentences[reason]
+	}
+	return "The quota is used up until " + r.figures.reset.UTC().Format(time.RFC1123) + "."
 }
 
 const maxBody = 160
@@ -71,7 +80,7 @@ func (r *refusal) answer(w http.ResponseWriter, req *http.Request) {
 	defer bodies.Put(body)
 	b := body[:0]
 	if tokens.WantsErrorObject(req) {
-		b = fmt.Appendf(b, `{"error":{"message":%q,"code":%q},"reason":"`, sentences[reason], reason)
+		b = fmt.Appendf(b, `{"error":{"message":%q,"code":%q},"reason":"`, r.message(), reason)
 	} else {
 		b = append(append(append(b, `{"error":"`...), sentences[reason]...), `","reason":"`...)
 	}

@@ -64,6 +64,7 @@ func (h *handler) bans(ctx context.Context, r request) (any, error) {
 		index: h.indexer.index, rules: rulesOf(h.limiter), text: strings.TrimSpace(query.Get("q")),
 		after: string(after), deadline: time.Now().Add(longestScan), byCaller: query.Get("by") == "caller",
 	}
+	h.indexer.addFromLedger(ctx)
 	h.indexer.catchUp(ctx)
 	page, err := h.readPage(ctx, &s, size)
 	if err == nil && s.text == "" {

@@ -46,7 +46,7 @@ func (h *handler) caller(ctx context.Context, r request) (any, error) {
 	for _, q := range rules.peek(ctx, h.recordsOf(ctx, f, rules, key)) {
 		name, _ := q.record.name()
 		q.CountsOthers, q.UsedUp = f.countsOthers(q.record), q.BannedUntil != 0 && f.isUsedUp(&q)
-		q.Recent = recents[name]
+		q.setRecent(recents[name])
 		if q.Route == "" || q.hasHistory() {
 			view.Quotas = append(view.Quotas, q)
 		}

@@ -155,6 +155,23 @@ func TestAFailedLookUpIsNoted(t *testing.T) {
 	}
 }
 
+func TestThePagesOwnFailedLookUpIsNoRefusal(t *testing.T) {
+	in := newIndexed(t)
+	billing := in.limiter.Rule("billing", ratelimit.ByIP(), ratelimit.Tiers{
+		Of: func(context.Context, ratelimit.Key) (string, error) { return "", errDown }, Default: "free",
+		Policies: map[string]ratelimit.Policy{"free": ratelimit.Allow(ratelimit.PerHour(1)), "pro": ratelimit.Allow(ratelimit.PerHour(9))},
+	})
+	take := func() ratelimit.Reason {
+		d, err := billing.Take(t.Context(), ratelimit.AccountKey("alice"), 1)
+		require.NoError(t, err)
+		return d.Reason
+	}
+	require.Empty(t, take())
+	assert.Empty(t, in.caller("alice").Quotas[1].Reason, "their limit may be higher than the default")
+	require.Equal(t, ratelimit.ReasonLookupFailed, take())
+	assert.Equal(t, ratelimit.ReasonLookupFailed, in.caller("alice").Quotas[1].Reason)
+}
+
 func TestARangeIsNotTakenForACaller(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		in := newIndexed(t)

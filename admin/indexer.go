@@ -30,6 +30,8 @@ type indexer struct {
 	limiter *ratelimit.Limiter
 	logger  func() *slog.Logger
 
+	hasLedgers atomic.Bool // see addFromLedger
+
 	reminded [4096]atomic.Uint64 // hashes of a record and the minute in which it was last queued by remind
 
 	mu             sync.Mutex
@@ -60,6 +62,8 @@ func (x *indexer) observe(_ context.Context, e ratelimit.Event) {
 	}
 	switch {
 	case d.Shadow:
+	case e.Kind == ratelimit.EventDataLost:
+		x.hasLedgers.Store(false)
 	case e.Kind == ratelimit.EventPenalty:
 		x.add(recordOf(d), end)
 	case e.Kind == ratelimit.EventUnban || e.Kind == ratelimit.EventReset:

@@ -139,6 +139,19 @@ func newUsage(u ratelimit.Usage) usage {
 	return shown
 }
 
+func (q *quota) setRecent(r recent) {
+	q.Recent = r
+	q.dropOwnFailure(r.Reason)
+}
+
+// dropOwnFailure forgets a refusal under the default limits, unless the caller's last real one was of that kind.
+// Otherwise only this look has lacked their limits, and their requests may well pass.
+func (q *quota) dropOwnFailure(lastRefusal ratelimit.Reason) {
+	if q.Reason == ratelimit.ReasonLookupFailed && lastRefusal != q.Reason {
+		q.Reason, q.RetryAt = "", 0
+	}
+}
+
 // confirmed reports whether the figures are the store's, under the caller's own limits.
 func (q *quota) confirmed() bool { return q.Unchecked == "" && q.LookupError == "" }
 

@@ -43,6 +43,7 @@ func (f *fleet) recheck(ctx context.Context, rules ruleSet, key ratelimit.Key) [
 	}
 	refusals := []refusal{}
 	for i, q := range rules.peekAtCost(ctx, records, func(i int) int { return logged[i].cost }) {
+		q.dropOwnFailure(logged[i].reason)
 		found := refusal{q, logged[i].cost, logged[i].at.Unix(), logged[i].reason}
 		if j := slices.IndexFunc(refusals, func(r refusal) bool { return r.record == q.record }); j < 0 {
 			refusals = append(refusals, found)

@@ -53,7 +53,7 @@ func highest(ctx context.Context, rules ruleSet, recents map[string]recent, scor
 		callers, records = append(callers, *byKey[key]), append(records, byKey[key].record)
 	}
 	for i, q := range rules.peek(ctx, records) {
-		q.Recent = callers[i].Recent
+		q.setRecent(callers[i].Recent)
 		callers[i].quota = q
 	}
 	return callers

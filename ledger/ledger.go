@@ -79,7 +79,7 @@ func concat(all ...Rows) Rows {
 	}
 }
 
-// list returns the rows whose names have a prefix. It adds to each the corrections that follow it.
+// list returns the rows whose names have a prefix. It merges into each the amendments that follow it.
 func list(ctx context.Context, l store.Ledger, name, prefix string) Rows {
 	return func(yield func(Row, error) bool) {
 		var held *ledgerrow.Period
@@ -93,7 +93,7 @@ func list(ctx context.Context, l store.Ledger, name, prefix string) Rows {
 				yield(Row{}, err)
 				return
 			case held != nil && held.Key == p.Key && held.Rule == p.Rule && held.Start.Equal(p.Start) && held.End.Equal(p.End):
-				held.Used += p.Used
+				held.Merge(&p)
 			case held != nil && !yield(rowOf(held), nil):
 				return
 			default:

@@ -19,6 +19,7 @@ function topRow(quota, figure) {
   const shareUsed = limit => limit.used / allowanceOf(limit) || 0;
   const [fullest] = [...quota.limits].sort((a, b) => shareUsed(b) - shareUsed(a));
   const state = quota.unchecked ?? (quota.reason ? el('span.bad', reason(quota.reason))
+    : quota.lookup_error ? 'their limits could not be looked up'
     : fullest ? `${number(fullest.used)} of ${number(allowanceOf(fullest))} used` : 'unlimited');
   return el('li',
     el('div', keyLink(quota.key), el('div.small.muted', `${where(quota)}: `, state, quota.quotas > 1 && `; and ${count(quota.quotas - 1, 'other quota')}`)),

@@ -30,7 +30,7 @@ function verdict({key, quotas, refusals = [], gaps = [], warning}) {
       notice('warn', line([el('b', `The tier and limits under ${places(group)} may not be this caller's. `),
         'They are the default, or the last known, because a look-up failed.']), technicalDetails([error], 'lookup'))),
   ]);
-  const isUnsure = Boolean(unchecked) || gaps.length > 0;
+  const isUnsure = Boolean(unchecked) || gaps.length > 0 || own.some(quota => quota.lookup_error);
   const penalized = own.filter(hasPenalty);
   return [
     causes,

@@ -44,8 +44,33 @@ func TestOneAddressCannotHaveSessionsVerifiedWithoutBound(t *testing.T) {
 	assert.EqualValues(t, 600, calls.Load())
 }
 
+func TestASessionIsVerifiedForItsOwnSite(t *testing.T) {
+	var failures atomic.Int64
+	site := app(t, func(w http.ResponseWriter, r *http.Request) {
+		switch {
+		case r.URL.Path != "/whoami":
+			showCaller(w, r)
+		case r.Host == "down.example":
+			failures.Add(1)
+			w.WriteHeader(http.StatusInternalServerError)
+		default:
+			_, _ = fmt.Fprintf(w, `{"account": %q}`, r.Host)
+		}
+	})
+	addr := serve(t, "-c", configFile(t, "upstream: %s\naccounts: [{verify: %[1]s/whoami, cookie: id}]\nrequire_account: true\nrules: {}", site)).Addr
+	for _, host := range []string{"a.example", "b.example"} {
+		assert.Equal(t, "caller="+host+"/", send(t, addr, "GET /", "Cookie: id=1", "Host: "+host).body)
+	}
+	assert.Equal(t, map[int]int{503: 3}, tally(t, 3, addr, "GET /", "Cookie: id=1", "Host: down.example"))
+	assert.EqualValues(t, 1, failures.Load())
+}
+
 func TestTheVendorGetsOnlyTheCommandsCredential(t *testing.T) {
-	vendor := app(t, func(w http.ResponseWriter, r *http.Request) { _, _ = fmt.Fprint(w, r.Host, r.Header) })
+	vendor := app(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("OpenAI-Organization", "operator")
+		w.Header().Set("X-Key-Seen", r.Header.Get("X-Api-Key"))
+		_, _ = fmt.Fprint(w, r.Host, r.Header)
+	})
 	t.Setenv("VENDOR_KEY", "sk-vendor\n")
 	addr := serve(t, "-c", configFile(t, `upstream: %s
 upstream_headers: {x-api-key: "${VENDOR_KEY}"}
@@ -54,11 +79,14 @@ accounts: [{keys: keys.yaml}]
 rules: {api: {key: account, limits: 5/h, header_suffix: Requests}, other: {key: everyone, limits: 9/h}}`, vendor)).Addr
 
 	for _, credential := range []string{"Authorization: Bearer alice-key", "X-API-Key: alice-key"} {
-		got := send(t, addr, "GET /", credential, "X_Api_Key: alice-key")
+		got := send(t, addr, "GET /", credential, "X_Api_Key: alice-key", "Api-Key: alice-key", "OpenAI-Project: alice-key")
 		assert.Contains(t, got.body, strings.TrimPrefix(vendor, "http://")+"map[")
 		assert.Contains(t, got.body, "X-Api-Key:[sk-vendor]")
 		assert.NotContains(t, got.body, "alice-key")
+		assert.Empty(t, got.header.Get("OpenAI-Organization"))
 	}
+	preflight := send(t, addr, "OPTIONS /", "Origin: https://a.example", "Access-Control-Request-Method: POST")
+	assert.Equal(t, []string{""}, preflight.header["X-Key-Seen"])
 	assert.Equal(t, http.StatusMethodNotAllowed, send(t, addr, "TRACE /", "X-API-Key: vera-key").status)
 	for _, request := range []string{"GET /", "GET /quota"} {
 		assert.Equal(t, http.StatusUnauthorized, send(t, addr, request).status, "an account is required by default")
@@ -127,6 +155,7 @@ rules:
 	assert.Equal(t, []int{200, 200, 200, 200}, requests("hunter2"))
 	assert.Equal(t, []int{429, 429, 429, 429}, requests("hunter2"))
 	assert.Equal(t, []int{200, 200, 200, 200}, requests("other"))
+	assert.Equal(t, http.StatusOK, send(t, p.Addr, "GET /cookie", "Cookie: Username=HUNTER2").status)
 	assert.Equal(t, http.StatusBadRequest, send(t, p.Addr, "GET /query?api_key=new&api_key=hunter2").status)
 
 	job := sendBody(t, admin, "POST /v1/take", `{"rule": "query", "key": "hunter2"}`, "Authorization: Bearer job")

@@ -105,7 +105,7 @@ func BenchmarkExport(b *testing.B) {
 	} {
 		b.Run(name, func(b *testing.B) {
 			file := configFile(b, "rules: {plan: 100/month}\n%s", settings(b))
-			c, err := config.Load(new(config.Files), file)
+			c, err := config.LoadStorage(file)
 			require.NoError(b, err)
 			if c.Server.State != "" {
 				made, err := state.Open(state.Path(c.Server.State, c.Server.Listen), 0)

@@ -29,7 +29,7 @@ and any of --listen, --store and --state that serve has. If it exits with 1, its
 			}
 			c := &config.Config{Server: config.Server{Listen: config.DefaultListen}}
 			if path != "" {
-				if c, err = config.Load(new(config.Files), path); err != nil {
+				if c, err = config.LoadStorage(path); err != nil {
 					return err
 				}
 			}

@@ -3,6 +3,7 @@ package main
 import (
 	"encoding/csv"
 	"fmt"
+	"io"
 	"math/rand/v2"
 	"net/http"
 	"os"
@@ -123,6 +124,56 @@ func TestWithoutAStateFile(t *testing.T) {
 
 func postgresURL(t testing.TB) string {
 	return "postgres://test@" + testserver.PostgreSQL(t).Addr + "/postgres?sslmode=disable"
+}
+
+func TestSlow_AddingADatabaseBringsTheUsageAlong(t *testing.T) {
+	t.Parallel()
+	for name, store := range map[string]string{"memory": "memory", "redis": "redis://" + testserver.Redis(t).Addr} {
+		upstream, settings := app(t, showCaller), "state: "+t.TempDir()+"\nstore: "+store
+		file := configFile(t, monthlyPlan, upstream, settings)
+		server := serve(t, "--config", file)
+		require.Equal(t, 8, admitted(t, server, 8), name)
+		terminate(t, server)
+
+		write(t, filepath.Dir(file), "ratelimit.yaml", fmt.Sprintf(monthlyPlan, upstream, settings+"\nledger: "+postgresURL(t)))
+		server.Restart()
+		assert.Eventually(t, func() bool { return exported(t, "--config", file)["account:alice"] == 8 }, time.Minute, 100*time.Millisecond, name)
+		assert.Equal(t, 12, admitted(t, server, 20), name)
+	}
+}
+
+// The tier comes from verify, so an instance learns it only from a request, or from the ledger.
+func TestStaffSeeTiersAndBansAfterARestart(t *testing.T) {
+	t.Parallel()
+	admin := testserver.FreeAddr(t)
+	verify := app(t, func(w http.ResponseWriter, _ *http.Request) {
+		_, _ = io.WriteString(w, `{"account": "alice", "tier": "pro"}`)
+	})
+	file := configFile(t, `upstream: %s
+admin: {listen: %s, user: a, password: b}
+accounts: [{verify: %s}]
+rules:
+  plan: {key: account, default: free, tiers: {free: 2/month soft, pro: 100/month soft}}
+  burst: {key: account, default: free, tiers: {free: 2/h, pro: 100/h}}`, app(t, showCaller), admin, verify)
+	staff := func(request, body string) string {
+		return sendBody(t, admin, request, body, "Authorization: Basic YTpi", "Content-Type: application/json").body
+	}
+	server := serve(t, "--config", file)
+	require.Equal(t, 8, admitted(t, server, 8))
+	require.Contains(t, staff("POST /admin/ban", `{"key": "account:bob", "rule": "plan", "duration": "1h"}`), "done")
+	terminate(t, server)
+
+	server.Restart()
+	assert.Contains(t, staff("GET /admin/bans", ""), "account:bob")
+	caller := staff("GET /admin/caller?key=alice", "")
+	assert.Equal(t, 2, strings.Count(caller, `"tier":"pro"`), caller)
+	require.Contains(t, staff("POST /admin/grant", `{"key": "account:alice", "rule": "plan", "units": 5}`), "done")
+	terminate(t, server)
+
+	// A billing job has only the store's secrets.
+	write(t, filepath.Dir(file), "ratelimit.yaml", strings.Replace(read(t, file), "password: b", `password: "${NOT_SET_ANYWHERE}"`, 1))
+	export, _, _ := run(t, "usage", "--config", file, "--listen", server.Addr)
+	assert.Regexp(t, `plan,account:alice,pro,.*,8,100,5,0\n`, export)
 }
 
 func TestSlow_ALedgerInSQLRestoresAnEmptiedStore(t *testing.T) {

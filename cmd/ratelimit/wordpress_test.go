@@ -57,7 +57,7 @@ func wordPress(t *testing.T) (limited, direct string) {
 	php := phpFPM(t, "extension=mysqlnd", "extension=mysqli", "extension=ctype", "zend_extension=opcache", "display_errors=0")
 	startNginx(t, direct, "access_log off;\n"+shipped(t, "php-upstream.conf", "127.0.0.1:9000", direct, "/var/www/html", site, "unix:/run/php/php8.2-fpm.sock", php))
 	require.Contains(t, send(t, direct, "GET /setup.php").body, "installed")
-	file := write(t, t.TempDir(), "ratelimit.yaml", strings.ReplaceAll(recipe(t, "yaml"), "127.0.0.1:9000", direct))
+	file := write(t, t.TempDir(), "ratelimit.yaml", strings.NewReplacer("127.0.0.1:9000", direct, "300/m", "60/m").Replace(recipe(t, "yaml")))
 	testserver.Start(t, limited, self(t), beCommand, "serve", "--listen", limited, "--config", file)
 	return limited, direct
 }

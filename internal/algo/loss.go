@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"slices"
 	"sync"
+	"time"
 
 	"github.com/ratelimit/ratelimit/internal/protocol"
 )
@@ -149,4 +150,13 @@ func Lacks(c *protocol.Copy, other []byte) bool {
 	defer records.Put(r)
 	r.Recall(c, 0)
 	return r.restore(other)
+}
+
+// PenaltyLeft returns for how long the bytes of a copy have a ban or a demotion, from the given Unix millisecond.
+func PenaltyLeft(data []byte, now int64) time.Duration {
+	var r Record
+	if r.Load(data, Clock{Now: now, Wall: now, Slack: Never}, 0) != nil {
+		return 0
+	}
+	return Duration(r.until(max(r.standing.banEnd, r.standing.demotionEnd)))
 }

@@ -50,6 +50,34 @@ func eachLedger(t *testing.T, limits string, f func(t *testing.T, l store.Ledger
 	})
 }
 
+func TestOnlyARequestChangesARowsTier(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l, shared := memstore.NewLedger(), new(faulttest.Volatile)
+		knowing := func(tier string, err error) *ratelimit.Rule {
+			return newRig(ratelimit.Config{Store: shared, Ledger: l}).Rule("streams", byAccount, ratelimit.Tiers{
+				Of: func(context.Context, ratelimit.Key) (string, error) { return tier, err }, Default: "free",
+				Policies: map[string]ratelimit.Policy{"free": plan(t, "20/month soft"), "pro": plan(t, "100/month soft")},
+			})
+		}
+		current, stale, failing := knowing("pro", nil), knowing("free", nil), knowing("", errDown)
+		is := func(want string) {
+			t.Helper()
+			assert.Equal(t, []string{"account:alice 744h0m0s: " + want}, billed(t, l, time.January))
+		}
+		take(t, current, 80)
+		is("80 of 100+0, 0 over")
+		require.NoError(t, stale.Boost(t.Context(), alice, 2, time.Hour))
+		require.NoError(t, stale.Grant(t.Context(), alice, 10))
+		is("80 of 100+10, 0 over")
+		take(t, failing, 1)
+		is("81 of 100+10, 0 over")
+		require.NoError(t, stale.Reset(t.Context(), alice))
+		is("0 of 100+0, 0 over")
+		take(t, stale, 30)
+		is("30 of 20+0, 10 over")
+	})
+}
+
 func TestTheLedgerFollowsEveryChange(t *testing.T) {
 	eachLedger(t, "100/month soft to 200 notify 50%; 1000/m", func(t *testing.T, l store.Ledger, a, b *ratelimit.Rule) {
 		is := func(want string) {

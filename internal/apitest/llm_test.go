@@ -20,7 +20,9 @@ func TestEveryCallToAModelIsCharged(t *testing.T) {
 		switch tokens := strings.TrimPrefix(r.URL.Path, "/"); tokens {
 		case "busy":
 			w.WriteHeader(http.StatusTooManyRequests)
-		case "silent":
+		case "reset":
+			panic(http.ErrAbortHandler)
+		case "silent", "count_tokens":
 			_, _ = io.WriteString(w, "{}")
 		default:
 			_, _ = fmt.Fprintf(w, `{"usage": {"total_tokens": %s}}`, tokens)
@@ -28,7 +30,7 @@ func TestEveryCallToAModelIsCharged(t *testing.T) {
 	}))
 	defer vendor.Close()
 
-	for calls, want := range map[string]int{"3000": 3000, "20": 20, "busy": 0, "busy 3000": 3000, "20 30 40": 90, "silent": 500, "20 silent": 520, "": 500} {
+	for calls, want := range map[string]int{"3000": 3000, "20": 20, "busy": 0, "busy 3000": 3000, "20 30 40": 90, "silent": 500, "20 silent": 520, "": 500, "reset": 0, "count_tokens": 0} {
 		limiter := newRig(ratelimit.Config{})
 		tokens := limiter.Rule("tokens", byAccount, ratelimit.Allow(ratelimit.PerMonth(1000)))
 		client := &http.Client{Transport: tokens.LLMTransport(nil)}
@@ -36,6 +38,10 @@ func TestEveryCallToAModelIsCharged(t *testing.T) {
 			req, err := http.NewRequestWithContext(ctx, http.MethodPost, vendor.URL+"/"+call, nil)
 			require.NoError(t, err)
 			resp, err := client.Do(req)
+			if call == "reset" {
+				require.Error(t, err)
+				return
+			}
 			require.NoError(t, err)
 			_, err = io.Copy(io.Discard, resp.Body)
 			require.NoError(t, err)

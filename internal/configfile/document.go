@@ -112,6 +112,8 @@ var (
 )
 
 // adviceFor guesses the cause of a problem from its words, and from the text that leads up to it.
+var unquotedPattern = regexp.MustCompile(`[\[,] *(\*\.|[^\s"'#,]*/[^\s"',]*\?)`)
+
 func adviceFor(problem string, text []byte) string {
 	switch {
 	case encodingProblem.MatchString(problem):
@@ -122,6 +124,9 @@ func adviceFor(problem string, text []byte) string {
 		return "remove the Markdown fence"
 	case tabProblem.MatchString(problem):
 		return `indent with spaces and not tabs, and quote a name that starts with a sign such as "@"`
+	}
+	if unquotedPattern.Match(text) {
+		return `put quotes round a pattern that has a "*" or a "?", and check the brackets here and on the line before`
 	}
 	return "check the indentation, commas, brackets and quotes here and on the line before"
 }

@@ -83,7 +83,8 @@ func TestIDs(t *testing.T) {
 		return id
 	}
 	assert.Equal(t, "ann smith", id("username", " Ann\t Smith\n", "ANN ſMI\u200bTH"))
-	assert.Equal(t, ErrRepeated.Error(), id("username", "", "ann"))
+	assert.Equal(t, ErrRepeated.Error(), id("username", "bob", "", "ann"))
+	assert.Equal(t, "ann", id("username", "", "ann", " "))
 	assert.Empty(t, id("token"))
 	for _, name := range []string{"pwd", "user[password]", "login_token", "otp", "q"} {
 		assert.Regexp(t, `^sha256-[0-9a-f]{24}$`, id(name, "secret"), name)

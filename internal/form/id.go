@@ -1,6 +1,7 @@
 package form
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -16,18 +17,22 @@ var ErrRepeated = errors.New("the field has more than one value")
 
 // ID returns what goes into a key for the values of a field, which is "" if it has none.
 func ID(name string, values []string) (string, error) {
-	var id string
-	for i, value := range values {
-		value = Normal(value)
-		if i > 0 && value != id {
+	id, err := Only(values, Normal)
+	if NamesSomebody(name) && len(id) <= maxShown {
+		return id, err
+	}
+	return Hash(id), err
+}
+
+// Only returns the one value that values are all spellings of. It ignores those that are empty, which stand for nobody.
+func Only(values []string, normal func(string) string) (only string, _ error) {
+	for _, value := range values {
+		if value = normal(value); only != "" && value != "" && value != only {
 			return "", ErrRepeated
 		}
-		id = value
+		only = cmp.Or(only, value)
 	}
-	if NamesSomebody(name) && len(id) <= maxShown {
-		return id, nil
-	}
-	return Hash(id), nil
+	return only, nil
 }
 
 // Normal returns a value in lower case, with single spaces between its words and without the characters that cannot be seen.

@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"iter"
 	"net/url"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -21,6 +22,9 @@ import (
 
 const (
 	version1 = 1
+
+	// DefaultMonths is for how long a period is kept.
+	DefaultMonths = 13
 
 	// Records is the list that has what lasts of each record.
 	Records = "records"
@@ -57,8 +61,23 @@ type Period struct {
 	// Order has the figures that tell the later of two rows, the most significant first.
 	Order [5]int64
 
-	// Amender, if set, makes the row a correction to Used, by one instance, that the store could not take.
+	// Amender is empty in a period's own row. Unless it is [Unplanned], it makes
+	// the row a correction to Used, by one instance, that the store could not take.
 	Amender string
+}
+
+// Unplanned marks a row from an instance that may not know the caller's plan, as after an operator's change or a
+// loss. If it is later than the period's own row, it has the figures, but the tier and the included units stay.
+const Unplanned = "-"
+
+// Merge takes in a row that follows p in its list, and is about the same period.
+func (p *Period) Merge(next *Period) {
+	switch {
+	case next.Amender != Unplanned:
+		p.Used += next.Used
+	case slices.Compare(next.Order[:], p.Order[:]) > 0:
+		p.Used, p.Granted = next.Used, next.Granted
+	}
 }
 
 // figures is how a value starts. A tier follows it.
@@ -187,6 +206,10 @@ func ParseRecord(row protocol.Row) (r Record, _ error) {
 // Scan returns the rows of a list whose names have a prefix, or some of them and then an error.
 func Scan(ctx context.Context, l protocol.Ledger, list, prefix string) iter.Seq2[protocol.Row, error] {
 	return func(yield func(protocol.Row, error) bool) {
+		if l == nil {
+			yield(protocol.Row{}, errors.New("there is no ledger; set Config.Ledger"))
+			return
+		}
 		// Pages start small, since one key has few rows.
 		for from, limit := prefix, 64; ; limit = min(4*limit, 4096) {
 			page, err := l.List(ctx, list, from, limit)

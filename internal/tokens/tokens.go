@@ -6,6 +6,8 @@ package tokens
 import (
 	"io"
 	"net/http"
+	"path"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -16,8 +18,7 @@ type Count struct {
 	Missing bool // the reply has not stated all of its usage, so Tokens is an estimate, or zero if there is nothing to go by
 }
 
-// RoundTrip sends req through next. It calls counted at most once, when the reply has been read or closed.
-// It does not call it if the request was never sent.
+// RoundTrip sends req through next. It calls counted once: when the reply has been read or closed, or the call has failed.
 func RoundTrip(next http.RoundTripper, req *http.Request, counted func(Count)) (*http.Response, error) {
 	req = req.Clone(req.Context())
 	keepReadable(req.Header)
@@ -35,8 +36,11 @@ func RoundTrip(next http.RoundTripper, req *http.Request, counted func(Count)) (
 
 	resp, err := next.RoundTrip(req)
 	if err != nil {
-		if tokens := input(); tokens > 0 { // The vendor may have read it, and be at work.
-			counted(Count{Tokens: tokens, Missing: true})
+		// If the caller has left, the vendor may be at work on the prompt. Any other failure is not the caller's to pay for.
+		if req.Context().Err() != nil {
+			counted(Count{Tokens: input(), Missing: true})
+		} else {
+			counted(Count{})
 		}
 		return nil, err
 	}
@@ -49,12 +53,17 @@ func RoundTrip(next http.RoundTripper, req *http.Request, counted func(Count)) (
 	resp.Body = &tap{ReadCloser: resp.Body, to: r, ended: func(whole bool) {
 		r.finish()
 		count := r.count(input(), whole)
-		if count.Tokens == 0 && req.Method != http.MethodPost { // It only lists or deletes something.
+		if count.Tokens == 0 && isFree(req) {
 			count.Missing = false
 		}
 		counted(count)
 	}}
 	return resp, nil
+}
+
+// isFree reports whether a call runs no model, so that its reply is not expected to have a usage.
+func isFree(req *http.Request) bool {
+	return req.Method != http.MethodPost || slices.Contains([]string{"count_tokens", "input_tokens", "moderations"}, path.Base(req.URL.Path))
 }
 
 // WantsErrorObject reports whether r is from one of OpenAI's SDKs. Unless a refusal's

@@ -60,7 +60,7 @@ func (l *Layer) recordRows(ctx context.Context, entries []*entry) (rows []protoc
 			var res protocol.Result
 			res, errs[i] = l.Ask(ctx, protocol.Request{Op: protocol.Restore, Key: e.key, Known: r.Data, Detail: protocol.Summary})
 			if errs[i] == nil {
-				l.Note(&e.key, e.policy, res.Copy)
+				l.note(&e.key, e.plan, res.Copy)
 				replaced[i] = true
 			}
 		}

@@ -69,16 +69,20 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 			l.correctLateRefund(m, refund)
 		}
 		if m.Charged() || m.Penalized || refund > 0 || c.IsOperators() {
-			l.Note(&m.Key, m.Policy, m.Copy)
+			l.note(&m.Key, plan{m.Policy.Plan(), !c.IsOperators() && !m.LookupFailed}, m.Copy)
 		}
 	}
 	return nil
 }
 
-// Note takes in a record that has changed. The policy may be nil, or have no limits.
+// Note takes in a record that has been restored. The policy may be nil, or out of date.
 func (l *Layer) Note(key *protocol.Key, policy *call.Policy, record *protocol.Copy) {
+	l.note(key, plan{policy: policy.Plan()}, record)
+}
+
+func (l *Layer) note(key *protocol.Key, p plan, record *protocol.Copy) {
 	if record.Lasts && key.Role == protocol.Enforced {
-		l.pending.add(key, policy.Plan(), record)
+		l.pending.add(key, p, record)
 		l.writeSoon()
 	}
 }

@@ -20,11 +20,17 @@ const (
 
 // An entry is the latest copy of a record that the ledger does not have yet.
 type entry struct {
-	id     id
-	key    protocol.Key
-	policy *call.Policy // nil unless it has a calendar limit
+	id  id
+	key protocol.Key
+	plan
 	record *protocol.Copy
 	order  [3]int64
+}
+
+// A plan is the policy that a record's rows go by.
+type plan struct {
+	policy    *call.Policy // in an entry, nil unless it has a calendar limit
+	ofRequest bool         // so it is certainly the caller's
 }
 
 // An id keeps the last copy from before the end of a period apart from those after it.
@@ -53,11 +59,11 @@ type shard struct {
 	bytes   int
 }
 
-func (p *pending) add(key *protocol.Key, policy *call.Policy, record *protocol.Copy) {
+func (p *pending) add(key *protocol.Key, known plan, record *protocol.Copy) {
 	e := entry{id: id{key: keyhash.Of(key)}, key: *key, record: record}
 	e.order, e.id.firstEnd = algo.Order(record)
-	if policy != nil && algo.LongestCalendar(policy.Limits) >= 0 {
-		e.policy = policy
+	if known.policy != nil && algo.LongestCalendar(known.policy.Limits) >= 0 {
+		e.plan = known
 	}
 	p.put(&e)
 }
@@ -79,8 +85,9 @@ func (p *pending) put(e *entry) {
 	if isLater {
 		kept.record, kept.order = e.record, e.order
 	}
-	if e.policy != nil && (isLater || kept.policy == nil) {
-		kept.policy = e.policy
+	isSurer := kept.policy == nil || e.ofRequest && !kept.ofRequest
+	if e.policy != nil && (isSurer || isLater && e.ofRequest == kept.ofRequest) {
+		kept.plan = e.plan
 	}
 	sh.bytes += kept.bytes()
 	for sh.bytes > maxBytes/shards && sh.entries.Len() > 1 {

@@ -158,6 +158,9 @@ func (l *Layer) appendPeriods(rows []protocol.Row, e *entry) []protocol.Row {
 		if f, ok := algo.FiguresOf(e.record, limit); ok {
 			p := l.periodOf(&e.key, e.policy, limit, e.record.Wall)
 			p.Used, p.Granted, p.Order = f.Used, f.Granted, f.Order
+			if !e.ofRequest {
+				p.Amender = ledgerrow.Unplanned
+			}
 			rows = append(rows, p.Row(l.Months))
 		}
 	}

@@ -41,7 +41,10 @@ func (c Caller) Check() error {
 }
 
 // A credential is the value of a header.
-type credential struct{ header, value string }
+type credential struct {
+	header, value string
+	host          string // of the site that a session is for, or empty
+}
 
 // secret returns the credential without "Bearer", or "" if it has another scheme.
 func (c credential) secret() string {

@@ -40,7 +40,7 @@ func serving(t *testing.T, body string) *server {
 }
 
 func accountOf(t *testing.T, s Source, value string) string {
-	caller, _ := New([]Source{s}, nil).verify(t.Context(), credential{authorization, "Bearer " + value})
+	caller, _ := New([]Source{s}, nil).verify(t.Context(), credential{header: authorization, value: "Bearer " + value})
 	synctest.Wait()
 	return caller.Account
 }

@@ -69,11 +69,6 @@ func sameSettings(a, b Source) bool {
 // KeySource finds the account of a request that has come through [Directory.Track].
 func (d *Directory) KeySource() ratelimit.KeySource { return d.claimed }
 
-// CredentialHeaders returns those in which callers usually or here send a credential.
-func (d *Directory) CredentialHeaders() []string {
-	return append([]string{authorization, apiKeyHeader}, d.headers...)
-}
-
 // HasCredential reports whether there is anything in a request for the directory to verify.
 func (d *Directory) HasCredential(r *http.Request) bool {
 	return d.sessions != nil && r.Header["Cookie"] != nil ||
@@ -89,7 +84,7 @@ func (d *Directory) Track(r *http.Request, gate *Gate) *http.Request {
 	r = r.WithContext(context.WithValue(r.Context(), findingsKey{}, found))
 	d.trackSession(r, gate, found)
 	for _, header := range d.headers {
-		c := credential{header, r.Header.Get(header)}
+		c := credential{header: header, value: r.Header.Get(header)}
 		switch {
 		case c.value == "":
 		case d.claims(c):
@@ -133,7 +128,7 @@ func (d *Directory) claimedIn(header string) ratelimit.KeySource {
 		return ""
 	}
 	return ratelimit.BySecret(read, func(ctx context.Context, value string) (string, bool, error) {
-		caller, err := d.verify(ctx, credential{header, value})
+		caller, err := d.verify(ctx, credential{header: header, value: value})
 		return caller.Account, findingsOf(ctx).note(caller), err
 	})
 }
@@ -183,14 +178,19 @@ func (d *Directory) keyFiles(header string) (files []*Keys) {
 
 // TierOf returns the tier of an account without its credential: from a file of keys, or as it last came. It reports false if it cannot know.
 func (d *Directory) TierOf(account string) (tier string, known bool) {
+	if tier, known := d.TierInFile(account); known {
+		return tier, true
+	}
+	return d.tiers.get(account)
+}
+
+// TierInFile reports false if the account's tier can only come with its credential.
+func (d *Directory) TierInFile(account string) (tier string, known bool) {
 	files := d.keyFiles("")
 	for _, keys := range files {
 		if tier, ok := keys.Table().TierOf(account); ok {
 			return tier, true
 		}
 	}
-	if len(files) == len(d.sources) {
-		return "", true
-	}
-	return d.tiers.get(account)
+	return "", len(files) == len(d.sources)
 }

@@ -13,12 +13,12 @@ import (
 func TestAnAnswerHoldsOnlyForTheHeaderThatWasAskedAbout(t *testing.T) {
 	app := serving(t, `{"account": "acme"}`)
 	d := New([]Source{&Endpoint{EndpointSettings: EndpointSettings{URL: "http://app.example", CacheFor: time.Hour}}}, nil)
-	caller, err := d.verify(t.Context(), credential{apiKeyHeader, "key"})
+	caller, err := d.verify(t.Context(), credential{header: apiKeyHeader, value: "key"})
 	require.NoError(t, err)
 	require.Equal(t, "acme", caller.Account)
 
 	app.status = http.StatusUnauthorized
-	caller, err = d.verify(t.Context(), credential{authorization, "key"})
+	caller, err = d.verify(t.Context(), credential{header: authorization, value: "key"})
 	require.NoError(t, err)
 	assert.Empty(t, caller.Account)
 }
@@ -41,7 +41,7 @@ func TestAReloadKeepsVerifiedTokensOnlyUnderTheSameSettings(t *testing.T) {
 				after := &JWT{JWTSettings: before.JWTSettings}
 				c.change(&after.JWTSettings)
 
-				caller, err := New([]Source{after}, New([]Source{before}, nil)).verify(t.Context(), credential{authorization, "Bearer " + token})
+				caller, err := New([]Source{after}, New([]Source{before}, nil)).verify(t.Context(), credential{header: authorization, value: "Bearer " + token})
 				require.NoError(t, err)
 				assert.Equal(t, c.want, caller.Account)
 				assert.Equal(t, c.fetches, issuer.calls)

@@ -27,6 +27,9 @@ type EndpointSettings struct {
 	Header   string // empty for Authorization and X-API-Key
 	Cookie   string // of a session, which is then read in place of any header; after spaces come any that go with it
 	CacheFor time.Duration
+
+	// AtUpstream says that the URL is on the application's own server, which may tell its sites apart by their hosts.
+	AtUpstream bool
 }
 
 // An Endpoint asks the application who a credential belongs to.
@@ -35,7 +38,7 @@ type Endpoint struct {
 
 	// These are apart, so that guesses cannot push the right ones out.
 	known   cache[Hash, answer]
-	unknown cache[Hash, bool]
+	unknown cache[Hash, error] // with why, if a session could not be looked up
 
 	asking singleflight.Group
 }
@@ -64,13 +67,13 @@ func (e *Endpoint) find(ctx context.Context, c credential) (Caller, error) {
 
 // findOrAsk calls ask unless there is a fresh answer. Requests that come with the same credential meanwhile share that call.
 func (e *Endpoint) findOrAsk(c credential, ask func(_ Hash, known bool) (Caller, error)) (Caller, error) {
-	hash := HashOf(c.header + ":" + c.value)
+	hash := HashOf(c.header + ":" + c.value + "\n" + c.host)
 	last, known := e.known.get(hash)
 	if known && time.Now().Before(last.due) {
 		return last.Caller, nil
 	}
-	if _, ok := e.unknown.get(hash); ok {
-		return Caller{}, nil
+	if err, ok := e.unknown.get(hash); ok {
+		return Caller{}, err
 	}
 	renewed := e.asking.DoChan(string(hash[:]), func() (any, error) { return ask(hash, known) })
 	if last.failing && time.Since(last.due) < retryPause { // It has just waited for the endpoint in vain.
@@ -94,10 +97,14 @@ func (e *Endpoint) renew(ctx context.Context, c credential, hash Hash) (Caller, 
 		e.known.put(hash, last, time.Until(last.given.Add(e.CacheFor+answerGrace)))
 		return last.Caller, nil
 	case err != nil:
-		return Caller{}, fmt.Errorf("the verify endpoint: %w", err)
+		err = fmt.Errorf("the verify endpoint: %w", err)
+		if e.Cookie != "" { // A page has many requests, and each would wait for the endpoint in turn.
+			e.unknown.put(hash, err, retryPause)
+		}
+		return Caller{}, err
 	case caller.Account == "":
 		e.known.remove(hash)
-		e.unknown.put(hash, true, e.unknownFor())
+		e.unknown.put(hash, nil, e.unknownFor())
 	default:
 		e.known.put(hash, answer{Caller: caller, given: now, due: now.Add(e.CacheFor)}, e.CacheFor+answerGrace)
 	}
@@ -114,7 +121,7 @@ func (e *Endpoint) unknownFor() time.Duration {
 
 func (e *Endpoint) ask(ctx context.Context, c credential) (Caller, error) {
 	var fields map[string]json.RawMessage
-	status, err := fetch(ctx, e.URL, http.Header{c.header: {c.value}, "Accept": {"application/json"}}, &fields)
+	status, err := fetch(ctx, e.URL, http.Header{c.header: {c.value}, "Accept": {"application/json"}, "Host": {c.host}}, &fields)
 	switch {
 	case err != nil:
 		return Caller{}, err

@@ -32,7 +32,7 @@ func fetch(ctx context.Context, address string, header http.Header, answer any) 
 	if err != nil {
 		return 0, errors.New("the URL is not valid")
 	}
-	req.Header = header
+	req.Header, req.Host = header, header.Get("Host")
 	resp, err := client.Do(req)
 	if withURL, ok := errors.AsType[*url.Error](err); ok {
 		return 0, withURL.Err

@@ -21,7 +21,7 @@ func (d *Directory) Headers() []string { return d.headers }
 func (d *Directory) Logged(h http.Header, user string) Caller {
 	for _, header := range d.headers {
 		if value := h.Get(header); value != "" {
-			if caller, _ := d.verify(context.Background(), credential{header, value}); caller.Account != "" { // A file cannot fail.
+			if caller, _ := d.verify(context.Background(), credential{header: header, value: value}); caller.Account != "" { // A file cannot fail.
 				return caller
 			}
 		}

@@ -45,7 +45,10 @@ func (e *Endpoint) findSession(r *http.Request, g *Gate) (Caller, error) {
 			return Caller{}, nil
 		}
 	}
-	c := credential{"Cookie", strings.Join(slices.Compact(cookies), "; ")}
+	c := credential{header: "Cookie", value: strings.Join(slices.Compact(cookies), "; ")}
+	if e.AtUpstream {
+		c.host = r.Host
+	}
 	return e.findOrAsk(c, func(hash Hash, known bool) (Caller, error) {
 		limits := ratelimit.All(g.asked, g.missed)
 		if known {

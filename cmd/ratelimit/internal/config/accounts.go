@@ -36,9 +36,11 @@ func (r *reader) readSource(n configfile.Node) (accounts.Source, error) {
 		keys.Header = header
 		source = keys
 	case f.has("verify"):
+		address := value(f, "verify", text("a URL", r.checkVerifyURL), "")
 		source = &accounts.Endpoint{EndpointSettings: accounts.EndpointSettings{
-			URL: value(f, "verify", text("a URL", r.checkVerifyURL), ""), Header: header, CacheFor: value(f, "cache", readDuration, time.Minute),
-			Cookie: strings.Join(list(f, "cookie", text("the name of a cookie", checkCookie)), " "),
+			URL: address, Header: header, CacheFor: value(f, "cache", readDuration, time.Minute),
+			AtUpstream: sameHost(address, r.config.Server.Upstream),
+			Cookie:     strings.Join(list(f, "cookie", text("the name of a cookie", checkCookie)), " "),
 		}}
 	default:
 		settings := value(f, "jwt", readJWT, accounts.JWTSettings{})
@@ -46,6 +48,12 @@ func (r *reader) readSource(n configfile.Node) (accounts.Source, error) {
 		source = &accounts.JWT{JWTSettings: settings}
 	}
 	return source, f.err
+}
+
+func sameHost(a, b string) bool {
+	first, firstErr := url.Parse(a)
+	second, secondErr := url.Parse(b)
+	return firstErr == nil && secondErr == nil && first.Host == second.Host
 }
 
 func readJWT(n configfile.Node) (accounts.JWTSettings, error) {

@@ -3,7 +3,6 @@ package config
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"net/http"
 	"regexp"
 	"slices"
@@ -22,11 +21,12 @@ import (
 // UpstreamHeaders are set on each request to the application. Their names are in canonical form.
 type UpstreamHeaders map[string]string
 
-var credentialName = regexp.MustCompile(`(?i)auth|key|token|secret`)
+// VendorCredentials are the headers in which APIs take a key.
+var VendorCredentials = []string{"Authorization", "X-Api-Key", "Api-Key", "X-Goog-Api-Key"}
 
 // HasCredential reports whether the command calls the upstream with a credential of its own.
 func (h UpstreamHeaders) HasCredential() bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(h)), credentialName.MatchString)
+	return slices.ContainsFunc(VendorCredentials, func(name string) bool { return h[name] != "" })
 }
 
 // readUpstreamHeaders quotes no value in its errors, as any may be a secret.
@@ -47,6 +47,9 @@ func readUpstreamHeaders(n configfile.Node) (UpstreamHeaders, error) {
 		text, err := readText(f.Value, "the header's value")
 		if err != nil {
 			return nil, err
+		}
+		if _, last, _ := strings.Cut(f.Value.String(), " "); variableWithoutBraces.MatchString(last) {
+			return nil, f.Value.Errorf(`to read the environment, write "${NAME}", with the braces`)
 		}
 		headers[name] = strings.TrimSpace(text) // A secret that has come from a file often ends in a newline.
 		if headers[name] == "" || strings.ContainsFunc(headers[name], unicode.IsControl) {

@@ -52,6 +52,8 @@ type reader struct {
 	limiter *ratelimit.Limiter // only for checking
 	offline bool               // nothing will be served, so the listeners' secrets and certificates need not be there
 	config  Config
+
+	storageOnly bool
 }
 
 // Load reads the file at path. Its error has the file, the line and the cause.
@@ -62,6 +64,11 @@ func Load(files *Files, path string) (*Config, error) {
 // LoadRules is [Load] for a replay. Of the server's settings, it reads only the trusted proxies.
 func LoadRules(path string) (*Config, error) {
 	return (&reader{files: new(Files), offline: true}).load(path)
+}
+
+// LoadStorage reads only the settings that say where usage is kept, so that a billing job needs no other secret.
+func LoadStorage(path string) (*Config, error) {
+	return (&reader{files: new(Files), storageOnly: true}).load(path)
 }
 
 // Parse reads the text of a file.
@@ -98,6 +105,10 @@ func (r *reader) read(root configfile.Node) error {
 		return err
 	}
 	c := &r.config
+	if r.storageOnly {
+		c.Server = r.readStorage(f)
+		return f.err
+	}
 	r.limiter = ratelimit.New(ratelimit.Config{})
 	if r.offline {
 		c.Server.TrustedProxies = readTrustedProxies(f)

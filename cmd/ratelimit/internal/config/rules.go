@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"iter"
 	"maps"
@@ -135,7 +136,7 @@ func (r *reader) readRule(n configfile.Node, hasAccounts bool) (rule Rule, err e
 	rule = Rule{
 		Key:        list(f, "key", func(n configfile.Node) (string, error) { return readKeyPart(n, hasAccounts) }),
 		Everywhere: !f.has("match"), Match: list(f, "match", readPattern), Skip: list(f, "skip", readSkip),
-		Cost: value(f, "cost", readCount, 1), Settle: value(f, "settle", readHeader, ""), CountIf: list(f, "count_if", readStatuses),
+		Cost: value(f, "cost", readCount, 1), Settle: value(f, "settle", text(`the name of a header, or "llm"`, checkSettle), ""), CountIf: list(f, "count_if", readStatuses),
 		Delay: value(f, "delay", readDuration, 0), Reserve: value(f, "reserve", readReserve, 0), Outage: value(f, "outage", readOutage, ratelimit.OutageMode{}),
 		HeaderSuffix: value(f, "header_suffix", text(`a word, as in "Tokens"`, checkSuffix), ""),
 	}
@@ -232,6 +233,13 @@ func hasCalendarLimit(p ratelimit.Policy) bool { return calendarLimit.MatchStrin
 // Notifies reports whether any rule has a threshold.
 func (c *Config) Notifies() bool {
 	return slices.ContainsFunc(c.Rules, func(r Rule) bool { return r.notifies })
+}
+
+func checkSettle(name string) error {
+	if slices.Contains([]string{"openai", "anthropic", "true"}, strings.ToLower(name)) {
+		return errors.New(`for the tokens in a model's reply, write "llm"`)
+	}
+	return checkHeader(name)
 }
 
 func checkSuffix(suffix string) error {

@@ -84,24 +84,29 @@ func (s *Server) Differences(other *Server) (names []string) {
 
 const wantAddress = `a host and a port, as in "127.0.0.1:8080", or ":8080" for every interface`
 
-func (r *reader) readServer(f *record) Server {
+func (r *reader) readStorage(f *record) Server {
 	s := Server{
-		Listen:          value(f, "listen", text(wantAddress, checkAddress), defaultServer.Listen),
-		Upstream:        value(f, "upstream", text("the application's URL", checkUpstream), ""),
-		UpstreamTimeout: value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout),
-		UpstreamHeaders: value(f, "upstream_headers", readUpstreamHeaders, nil),
-		ForwardAuth:     strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), "")),
-		StorePassword:   value(f, "store_password", text("a password", nil), ""),
-		State:           value(f, "state", r.readState, ""),
-		Ledger:          value(f, "ledger", text(wantLedger, checkLedger), ""),
-		LedgerMonths:    value(f, "ledger_months", readMonths, 0),
-		TrustedProxies:  readTrustedProxies(f),
-		TLS:             value(f, "tls", r.readTLS, TLS{}),
-		Admin:           value(f, "admin", readAdmin, Admin{}),
-		ShutdownDelay:   value(f, "shutdown_delay", readDurationOrZero, 0),
-		ShutdownTimeout: value(f, "shutdown_timeout", readDurationOrZero, defaultServer.ShutdownTimeout),
+		Listen:        value(f, "listen", text(wantAddress, checkAddress), defaultServer.Listen),
+		StorePassword: value(f, "store_password", text("a password", nil), ""),
+		State:         value(f, "state", r.readState, ""),
+		Ledger:        value(f, "ledger", text(wantLedger, checkLedger), ""),
+		LedgerMonths:  value(f, "ledger_months", readMonths, 0),
 	}
 	s.Store = value(f, "store", text("the URL of a store", s.checkStore), "")
+	return s
+}
+
+func (r *reader) readServer(f *record) Server {
+	s := r.readStorage(f)
+	s.Upstream = value(f, "upstream", text("the application's URL", checkUpstream), "")
+	s.UpstreamTimeout = value(f, "upstream_timeout", readDuration, defaultServer.UpstreamTimeout)
+	s.UpstreamHeaders = value(f, "upstream_headers", readUpstreamHeaders, nil)
+	s.ForwardAuth = strings.ToLower(value(f, "forward_auth", text("nginx, caddy or traefik", checkProxy), ""))
+	s.TrustedProxies = readTrustedProxies(f)
+	s.TLS = value(f, "tls", r.readTLS, TLS{})
+	s.Admin = value(f, "admin", readAdmin, Admin{})
+	s.ShutdownDelay = value(f, "shutdown_delay", readDurationOrZero, 0)
+	s.ShutdownTimeout = value(f, "shutdown_timeout", readDurationOrZero, defaultServer.ShutdownTimeout)
 	if s.Upstream != "" && s.ForwardAuth != "" {
 		f.fail(f.fields["forward_auth"].Errorf(`write "upstream" to be the proxy, or "forward_auth" to answer one, and not both`))
 	}

@@ -67,7 +67,7 @@ func (c Config) take(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	key, keyErr := c.keyFor(rule, string(req.Key))
-	ctx, tierErr := set.WithTier(r.Context(), key.Account(), req.Tier)
+	ctx, tierErr := set.WithTier(r.Context(), rule.Name, key.Account(), req.Tier)
 	if err := errors.Join(keyErr, tierErr); err != nil {
 		answer(w, http.StatusBadRequest, problem{err.Error()})
 		return

@@ -47,7 +47,7 @@ func NewProxy(s *config.Server, onFailure func(reason string)) http.Handler {
 	forward := proxyheaders.Merge(&httputil.ReverseProxy{
 		Rewrite:        p.rewrite,
 		Transport:      p,
-		ModifyResponse: answered,
+		ModifyResponse: p.answered,
 		BufferPool:     new(buffers),
 		ErrorHandler:   p.failed,
 		ErrorLog:       slog.NewLogLogger(slog.Default().Handler(), slog.LevelWarn),
@@ -99,22 +99,27 @@ func (p *proxy) rewrite(r *httputil.ProxyRequest) {
 	p.addHeaders(out)
 }
 
+// vendorAccountHeaders choose or name the account that a vendor's key is for, which is the operator's business alone.
+var vendorAccountHeaders = []string{"Openai-Organization", "Openai-Project", "Anthropic-Organization-Id", "Anthropic-Workspace-Id"}
+
 // addHeaders applies upstream_headers. With a credential among them, the request becomes the command's own call to a vendor.
 func (p *proxy) addHeaders(out *http.Request) {
 	if len(p.headers) == 0 {
 		return
 	}
-	var credentials []string
+	var private []string
 	if p.headers.HasCredential() {
-		out.Host, credentials = p.upstream.Host, rules.CredentialHeaders(out.Context())
+		out.Host, private = p.upstream.Host, slices.Concat(rules.CredentialHeaders(out.Context()), config.VendorCredentials, vendorAccountHeaders)
 	}
 	for name := range out.Header {
-		if read := asRead(name); p.headers[read] != "" || slices.Contains(credentials, read) {
+		if read := asRead(name); p.headers[read] != "" || slices.Contains(private, read) {
 			delete(out.Header, name)
 		}
 	}
 	for name, value := range p.headers {
-		out.Header.Set(name, value)
+		if !slices.Contains(private, name) || !rules.IsPreflight(out.Context()) { // Anybody may send a preflight.
+			out.Header.Set(name, value)
+		}
 	}
 	out.Host = cmp.Or(p.headers["Host"], out.Host)
 }
@@ -129,7 +134,12 @@ func peerOf(r *http.Request) netip.Addr {
 const maxPreflightAnswer = 16
 
 // answered settles the request by the application's response.
-func answered(resp *http.Response) error {
+func (p *proxy) answered(resp *http.Response) error {
+	if p.headers.HasCredential() {
+		for _, name := range vendorAccountHeaders {
+			delete(resp.Header, name)
+		}
+	}
 	ctx := resp.Request.Context()
 	switch {
 	case !rules.IsPreflight(ctx):

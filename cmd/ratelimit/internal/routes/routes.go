@@ -7,6 +7,7 @@
 package routes
 
 import (
+	"cmp"
 	"fmt"
 	"net/http"
 	"net/url"
@@ -29,13 +30,13 @@ func Compile(text string) (p Pattern, err error) {
 	defer func() { // A ServeMux has no other way to refuse one.
 		if problem := recover(); problem != nil {
 			_, cause, _ := strings.Cut(fmt.Sprint(problem), `": `)
-			err = fmt.Errorf(`%.100q is no pattern: %s; want one such as "/api/" or "POST /login"`, text, cause)
+			err = fmt.Errorf(`%.100q is no pattern: %s; want one such as "/api/", "POST /login", "*.css" or "/?do=login"`, text, cmp.Or(cause, "it has no path"))
 		}
 	}()
 	p = Pattern{exact: http.NewServeMux(), lowerCase: http.NewServeMux()}
 	target, query, hasQuery := strings.Cut(text, "?")
-	if p.query, err = url.ParseQuery(query); err != nil || hasQuery && len(p.query) == 0 {
-		return p, fmt.Errorf(`%.100q has a wrong query; want one such as "?do=login"`, text)
+	if p.query, err = url.ParseQuery(query); err != nil || hasQuery && len(p.query) == 0 || strings.Contains(query, "*") {
+		return p, fmt.Errorf(`%.100q has a wrong query; want one such as "?do=login", or "?do" for any value`, text)
 	}
 	if m := endsInExtension.FindStringSubmatch(target); m != nil {
 		target, p.extension = strings.TrimSuffix(m[1], "/")+"/", strings.ToLower(m[2])

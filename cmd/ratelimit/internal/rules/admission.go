@@ -36,7 +36,7 @@ func Caller(ctx context.Context) accounts.Caller {
 
 // CredentialHeaders returns those in which an admitted request may have its caller's credential.
 func CredentialHeaders(ctx context.Context) []string {
-	return admissionOf(ctx).directory.CredentialHeaders()
+	return admissionOf(ctx).directory.Headers()
 }
 
 // Refund gives back what the configured rules have charged an admitted request, for which the application has done no work.

@@ -72,7 +72,7 @@ func (h *handler) showQuota(w http.ResponseWriter, r *http.Request, needsAccount
 	answer.AllowOriginWithoutCookies(w.Header())
 	switch {
 	case r.Method == http.MethodOptions:
-		w.Header().Set("Access-Control-Allow-Headers", strings.Join(h.accounts.CredentialHeaders(), ", "))
+		w.Header().Set("Access-Control-Allow-Headers", strings.Join(h.accounts.Headers(), ", "))
 		w.WriteHeader(http.StatusNoContent)
 	case r.Method != http.MethodGet && r.Method != http.MethodHead:
 		w.Header().Set("Allow", "GET, HEAD")

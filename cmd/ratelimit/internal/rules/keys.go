@@ -75,12 +75,13 @@ func ID(part string, values ...string) (string, error) {
 	case place == config.KeyHeader:
 		return values[0], nil
 	case place == config.KeyCookie:
-		return form.ID("session", values) // whose name makes it a secret
+		value, err := form.Only(values, strings.TrimSpace)
+		return form.Hash(value), err
 	}
 	for i, value := range values {
 		values[i] = withoutAccents(value)
 		if form.NamesSomebody(name) && markup.MatchString(form.Normal(values[i])) {
-			return "", errors.New("a name has markup")
+			return "", errors.New("the name has a tag, an entity or an escape in it")
 		}
 	}
 	return form.ID(name, values)

@@ -4,7 +4,6 @@ package rules
 import (
 	"context"
 	"errors"
-	"fmt"
 	"slices"
 	"sync/atomic"
 
@@ -97,7 +96,7 @@ func (s *Set) addRules(all []config.Rule) error {
 func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 	policies := settings.Policies
 	if tiers, ok := policies.(ratelimit.Tiers); ok {
-		tiers.Of = s.tierAmong(tiers.Policies)
+		tiers.Of = s.tierAmong(settings.Name, tiers.Policies)
 		policies = tiers
 	}
 	base, err := s.limiter.ReplaceRule(settings.Name, s.keySource(settings.Key), policies)
@@ -129,41 +128,10 @@ func (s *Set) newRule(settings config.Rule) (*Rule, error) {
 	return r, nil
 }
 
-var errTierUnknown = errors.New("the tier comes with a credential, and this instance has not seen one of this account lately")
-
-// tierAmong returns the look-up for a rule that has the given tiers.
-func (s *Set) tierAmong(own map[string]ratelimit.Policy) func(context.Context, ratelimit.Key) (string, error) {
-	return func(ctx context.Context, key ratelimit.Key) (string, error) {
-		caller, known := accounts.From(ctx), true
-		if key.Account() == "" {
-			return "", nil
-		} else if caller.Account != key.Account() { // as on the admin page
-			caller.Tier, known = s.accounts.TierOf(key.Account())
-		}
-		switch _, hasIt := own[caller.Tier]; {
-		case !known:
-			return "", errTierUnknown
-		case !hasIt && slices.Contains(s.tiers, caller.Tier): // Only other rules tell that tier apart.
-			return "", nil
-		}
-		return caller.Tier, nil
-	}
-}
-
 // Named returns the rule of that name, or nil.
 func (s *Set) Named(name string) *Rule {
 	if i := slices.IndexFunc(s.rules, func(r *Rule) bool { return r.Name == name }); i >= 0 {
 		return s.rules[i]
 	}
 	return nil
-}
-
-// WithTier returns a context for a call without a credential. With no tier, the account has the one that is known of it, or the default.
-func (s *Set) WithTier(ctx context.Context, account, tier string) (context.Context, error) {
-	if tier == "" {
-		tier, _ = s.accounts.TierOf(account)
-	} else if !slices.Contains(s.tiers, tier) {
-		return ctx, fmt.Errorf("unknown tier %.64q; want one of %.64q", tier, s.tiers)
-	}
-	return accounts.As(ctx, accounts.Caller{Account: account, Tier: tier}), nil
 }

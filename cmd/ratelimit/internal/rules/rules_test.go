@@ -114,7 +114,7 @@ func TestARuleThatLacksACallersTierUsesItsDefault(t *testing.T) {
 func TestALookUpOfAnotherAccountUsesThatAccountsTier(t *testing.T) {
 	s := apply(t, "rules: {api: {key: account, default: normal, tiers: {normal: 2/h, vip: 5/h}}}")
 	for _, c := range []struct{ asker, tier, account, want string }{{"vera", "vip", "alice", "normal"}, {"alice", "normal", "vera", "vip"}} {
-		ctx, err := s.WithTier(t.Context(), c.asker, c.tier)
+		ctx, err := s.WithTier(t.Context(), "api", c.asker, c.tier)
 		require.NoError(t, err)
 		d, err := s.Named("api").Direct.Peek(ctx, ratelimit.AccountKey(c.account))
 		require.NoError(t, err)

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"os"
 	"strings"
 	"time"
 
@@ -61,6 +62,9 @@ func sharedLedger(ctx context.Context, s *config.Server, own stores.Store) (stor
 func ReadLedger(ctx context.Context, s *config.Server) (store.Ledger, error) {
 	if hasStateFile(s) {
 		path, err := statePath(s)
+		if _, missing := os.Stat(path); err == nil && missing != nil {
+			err = fmt.Errorf("%w; if serve has run, give usage the same --listen and --state, and run it as the same user", missing)
+		}
 		return state.Read(path), err
 	}
 	own, err := stores.Store{}, error(nil)
@@ -79,16 +83,17 @@ func ReadLedger(ctx context.Context, s *config.Server) (store.Ledger, error) {
 // openLedger returns the ledger to write, or nil. It sets s.file if that is what it is.
 func (s *server) openLedger(ctx context.Context, c *config.Config, own stores.Store) (store.Ledger, error) {
 	if !hasStateFile(&s.settings) {
-		return sharedLedger(ctx, &s.settings, own)
+		return s.openSharedLedger(ctx, own)
 	}
 	path, err := statePath(&s.settings)
 	if err == nil {
+		warnOfOtherFiles(path)
 		s.file, err = state.Open(path, 0)
 	}
 	// The process that has it may have stopped listening, and be finishing its requests.
 	if errors.Is(err, state.ErrInUse) && isFree(s.settings.Listen) {
 		slog.Info("waiting for another ratelimit to close the state file", "file", path)
-		s.file, err = state.Open(path, s.settings.ShutdownTimeout+flushTimeout+time.Second)
+		s.file, err = state.Open(path, s.lockWait())
 	}
 	switch {
 	case err == nil:
@@ -102,6 +107,23 @@ func (s *server) openLedger(ctx context.Context, c *config.Config, own stores.St
 	slog.Warn("bans and boosts will be lost at a restart", "error", err)
 	s.stateErr = err
 	return own.Ledger, nil
+}
+
+func (s *server) openSharedLedger(ctx context.Context, own stores.Store) (store.Ledger, error) {
+	ledger, err := sharedLedger(ctx, &s.settings, own)
+	switch {
+	case err != nil || !stores.IsSQL(s.settings.Ledger):
+	case stores.IsMemory(s.settings.Store):
+		err = s.moveStateFile(ctx, ledger)
+	case own.Ledger != nil:
+		go s.copyOwnLedger(ctx, ledger, own)
+	}
+	return ledger, err
+}
+
+// lockWait is how long another process may take to finish its requests and close the state file.
+func (s *server) lockWait() time.Duration {
+	return s.settings.ShutdownTimeout + flushTimeout + time.Second
 }
 
 func isFree(address string) bool {

@@ -116,8 +116,8 @@ func Run(ctx context.Context, source Source) error {
 	slog.Info("listening", "address", public.Addr().String(), "rules", len(c.Rules))
 	go s.awaitStore(ctx)
 
-	defer s.stop(public)
-	return s.follow(ctx, failed)
+	err = s.follow(ctx, failed)
+	return errors.Join(err, s.stop(public))
 }
 
 // awaitStore also has a store that is down logged now, and not at the first request.
@@ -214,7 +214,7 @@ func (s *server) reload() {
 	slog.Info("reloaded", "rules", len(c.Rules))
 }
 
-func (s *server) stop(public *listener) {
+func (s *server) stop(public *listener) error {
 	slog.Info("draining")
 	// A balancer needs time to see that /readyz fails. Meanwhile each response tells its client to hang up.
 	public.draining.Store(true)
@@ -224,8 +224,10 @@ func (s *server) stop(public *listener) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), flushTimeout)
 	defer cancel()
+	defer slog.Info("stopped")
 	if err := s.limiter.Flush(ctx); err != nil {
 		slog.Warn("usage is lost, as it cannot be written", "error", err)
+		return errors.New("some usage could not be written")
 	}
-	slog.Info("stopped")
+	return nil
 }
