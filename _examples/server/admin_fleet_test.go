@@ -37,7 +37,7 @@ func TestSlow_AdminFleet(t *testing.T) {
 	t.Run("a cluster with a node down", func(t *testing.T) {
 		t.Parallel()
 		nodes, addrs := testserver.RedisCluster(t, 3)
-		browser, url := startBrowser(t, 5*time.Minute), "redis+cluster://" + addrs[0]
+		browser, url := startBrowser(t, 5*time.Minute), "redis+cluster://"+addrs[0]
 		quiet, busy := demo(t, "-store", url), demo(t, "-store", url)
 		flood(busy)
 		require.Eventually(t, func() bool {

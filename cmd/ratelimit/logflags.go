@@ -101,7 +101,10 @@ func (f *logFlags) write(out io.Writer, r *replay.Report, s *suggest.Suggestion)
 		_, err = io.WriteString(out, report.ReplayText(r))
 	}
 	if unreadable := r.SkippedLines - r.WithoutRequest; unreadable > 0 { // The report may have gone to a file or a script.
-		fmt.Fprintf(os.Stderr, "ratelimit: warning: %d of the log's lines cannot be read; the report shows the first\n", unreadable)
+		fmt.Fprintf(os.Stderr, "ratelimit: warning: %d of the log's lines cannot be read; the report shows the first: %s\n", unreadable, r.FirstSkipped.Cause)
+	}
+	if s != nil && r.ProxyNote != "" { // The suggested limits would refuse nearly everybody.
+		fmt.Fprintln(os.Stderr, "ratelimit: warning:", r.ProxyNote)
 	}
 	if err != nil || f.html == "" {
 		return err

@@ -63,6 +63,7 @@ var textFormats = []textFormat{
 var otherMessage = regexp.MustCompile(`^(\S+:\d+ \[\S+\] \S+/\S+: ` + // HAProxy, of a connection that failed
 	`|(Proxy|Server|Backup Server|backend) \S+ (started|stopped|is|has) |\[(NOTICE|WARNING|ALERT)\] ` + // HAProxy, of itself
 	`|\d{4}/\d\d/\d\d [\d:]+ \[\w+\] \d+#\d+: |/docker-entrypoint\.sh: |\d\d-[\w-]+\.sh: ` + // nginx, and its image
+	`|\[\w{3} \w{3} \d\d [\d:.]+ \d{4}\] \[\w*:?\w+\] ` + // Apache's error log
 	`|logfile turned over)`)
 
 // A jsonFormat is that of a server whose lines are JSON objects.
@@ -88,6 +89,7 @@ var (
 	// The ranks of the usual other names are behind those of the variables' own.
 	nginxJSON = jsonFormat{nginx.with(newDialect(map[role]string{
 		ended: "msec time_iso8601 time_local time timestamp @timestamp", method: "request_method method", target: "request_uri uri path",
+		status: "status status_code",
 	}, map[string]string{"user_agent": "User-Agent", "x_forwarded_for": "X-Forwarded-For"})), "http_"}
 )
 

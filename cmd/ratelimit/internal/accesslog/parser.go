@@ -25,6 +25,7 @@ type parser struct {
 var (
 	errUnknownFormat = errors.New("it is in none of the formats of " + Servers + "; for another, use --format")
 	errJSONArray     = errors.New(`it starts a JSON array; want one object on each line, as "jq -c '.[]'" prints them`)
+	errCaddyConsole  = errors.New(`it is in Caddy's console format; give the log "format json"`)
 
 	// errNotALine is for a comment, an empty line, or a part of a longer line. It is not counted as skipped.
 	errNotALine = errors.New("it is no line of the log")
@@ -63,6 +64,8 @@ func (p *parser) parseUnwrapped(line string) (e Entry, err error) {
 		err = p.parseJSON(line, &e)
 	case line == "[" || strings.HasPrefix(line, "[{"):
 		err = errJSONArray
+	case strings.Contains(line, "\thttp.log.access"):
+		err = errCaddyConsole
 	default:
 		err = p.parseText(line, &e)
 	}

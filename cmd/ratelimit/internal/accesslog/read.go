@@ -9,6 +9,7 @@ import (
 	"hash/maphash"
 	"io"
 	"os"
+	"strings"
 	"sync/atomic"
 	"unicode/utf8"
 
@@ -171,6 +172,12 @@ func textOf(file io.Reader) (io.Reader, error) {
 			return nil, err
 		}
 		text = unzipped
+	}
+	start, _ := buffered.Peek(4)
+	for magic, program := range map[string]string{"BZh": "bzcat", "\xfd7zX": "xzcat", "\x28\xb5\x2f\xfd": "zstdcat", "PK\x03\x04": "unzip -p"} {
+		if text == buffered && strings.HasPrefix(string(start), magic) {
+			return nil, fmt.Errorf(`it is compressed, but not with gzip; use a pipe, as in "%s FILE | ratelimit suggest -"`, program)
+		}
 	}
 	return &lineEnds{text: transform.NewReader(text, unicode.BOMOverride(transform.Nop))}, nil
 }

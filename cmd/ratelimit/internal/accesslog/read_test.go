@@ -133,6 +133,17 @@ func TestAFileThatIsMostlyUnreadableIsAnError(t *testing.T) {
 	assert.ErrorContains(t, err, "access.log:2: it is in none of the formats")
 }
 
+func TestAFileOfAnotherKindIsNamed(t *testing.T) {
+	for text, cause := range map[string]string{
+		"BZh91AY&SY": "bzcat", "PK\x03\x04\x14": "unzip -p",
+		"2026/03/28 12:00:00.000\tINFO\thttp.log.access.log0\thandled request\t{}\n":            "format json",
+		"[Sat Mar 28 12:00:00.123456 2026] [core:notice] [pid 1:tid 1] AH00094: Command line\n": "another message",
+	} {
+		_, err := Read([]string{file(t, text)}, Options{})
+		assert.ErrorContains(t, err, cause)
+	}
+}
+
 func TestALongLineIsSkippedInBoundedMemory(t *testing.T) {
 	padded := func(size int) string {
 		return strings.Replace(goodLine, "curl/8", "curl/8"+strings.Repeat("x", size+1-len(goodLine)), 1)

@@ -6,7 +6,7 @@ import (
 )
 
 var (
-	parameters = regexp.MustCompile(`(\?|;\w+=)[^\s"]+`)
+	parameters = regexp.MustCompile(`(\?|;\w+=|\b(?:Basic|Bearer) )[^\s"]+`)
 	longWord   = regexp.MustCompile(`[\w+=-]{20,}`)
 
 	// A slug is three or more words or short numbers, as in "top-10-limits-for-http2".
@@ -15,7 +15,7 @@ var (
 	beyondHex = regexp.MustCompile(`[g-zG-Z]`)
 )
 
-// WithoutSecrets is for text that a report shows. It removes queries and parameters such as
+// WithoutSecrets is for text that a report shows. It removes queries, credentials and parameters such as
 // ";jsessionid=", and keeps only the start of a long word that may be a key or a token.
 func WithoutSecrets(text string) string {
 	return longWord.ReplaceAllStringFunc(parameters.ReplaceAllString(text, "$1..."), func(word string) string {

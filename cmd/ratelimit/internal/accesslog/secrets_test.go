@@ -10,6 +10,7 @@ func TestWhatCountsAsASecret(t *testing.T) {
 	for word, isSecret := range map[string]bool{
 		"how-to-choose-rate-limits-in-2025":        false,
 		"2025-03-28-Top-10-tips-for-http2-and-TLS": false,
+		"Authorization: Basic Ym9iOnB3":            true,
 		"internationalization-guide":               false,
 		"sk_live_4eC39HqLyjWDarjtT1zdp7dc":         true,
 		"sk_live_eCHqLyjWDarjtTzdpdcQmXbVnRtYuIo":  true,

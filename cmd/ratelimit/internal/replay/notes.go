@@ -63,6 +63,9 @@ func (r *run) notes(log *accesslog.Summary) (notes []string) {
 		notes = append(notes, note)
 	}
 	notes = append(notes, log.Assumed...)
+	if r.evidence.withStatus == 0 {
+		notes = append(notes, "The log has no statuses, so every response was taken for a 200, and nobody is known to have guessed or scanned.")
+	}
 	if log.Strays > 0 {
 		notes = append(notes, fmt.Sprintf("%d of the requests are dated far from all the others, as by a wrong clock. They were replayed, but do not count towards the log's length, and the timeline has them at its ends.", log.Strays))
 	}
@@ -106,7 +109,6 @@ func (r *run) ruleNotes(rule *rules.Rule, outcome *Rule, log *accesslog.Summary)
 	note(rule.ReadsFields() || rule.Reads(config.KeyCookie), "Queries, bodies and cookies are not read from a log, so rule %q was replayed by address.", rule.Name)
 	hasQuery := slices.ContainsFunc(rule.Match, routes.Pattern.HasQuery) || slices.ContainsFunc(rule.Skip, func(s config.Skip) bool { return s.Route.HasQuery() })
 	note(hasQuery, "Queries are not read from a log, so the patterns of rule %q that have one matched nothing.", rule.Name)
-	note(rule.CountIf != nil && r.evidence.withStatus == 0, "The log has no statuses, so rule %q took every response for a 200.", rule.Name)
 	note(rule.Settle != "", "A log has no real costs, so rule %q charged every request its estimate of %d.", rule.Name, rule.Cost)
 	note(rule.Delay > 0, "The delay of rule %q is not replayed: a request that would have waited counts as refused.", rule.Name)
 	note(rule.InFlight, "Limits in flight are not replayed, so those of rule %q refused nothing.", rule.Name)

@@ -81,6 +81,27 @@ func (p *Peaks) All(yield func(ID, int) bool) {
 	}
 }
 
+// Among returns the counts of the peaks of only some keys.
+func (p *Peaks) Among(include func(ID) bool) *Peaks {
+	some, counts := new(Peaks), map[int]int{}
+	for id, peak := range p.All {
+		if include(id) {
+			some.Keys++
+			counts[peak]++
+		}
+	}
+	some.Counts = sortedCounts(counts)
+	return some
+}
+
+func sortedCounts(keysByPeak map[int]int) []PeakCount {
+	counts := []PeakCount{}
+	for _, peak := range slices.Sorted(maps.Keys(keysByPeak)) {
+		counts = append(counts, PeakCount{peak, keysByPeak[peak]})
+	}
+	return counts
+}
+
 // Quantile returns the peak that so many keys stay within.
 func (p *Peaks) Quantile(keys int) int {
 	for _, c := range p.Counts {
@@ -95,16 +116,14 @@ func (p *Peaks) Quantile(keys int) int {
 // summarize fills p in once the meter has seen every request.
 func (p *Peaks) summarize(keys *Keys) {
 	p.meter = &meter{gauges: p.meter.gauges} // The hits can go.
-	p.Counts, p.Busiest = []PeakCount{}, []KeyPeak{}
+	p.Busiest = []KeyPeak{}
 	counts, busiest := map[int]int{}, podium{size: maxBusiest}
 	for id, peak := range p.All {
 		p.Keys++
 		counts[peak]++
 		busiest.offer(id, peak)
 	}
-	for _, peak := range slices.Sorted(maps.Keys(counts)) {
-		p.Counts = append(p.Counts, PeakCount{peak, counts[peak]})
-	}
+	p.Counts = sortedCounts(counts)
 	for _, b := range busiest.places {
 		p.Busiest = append(p.Busiest, KeyPeak{keys.Name(b.id), b.score})
 	}

@@ -64,6 +64,7 @@ func Run(log *accesslog.Log, candidates []Candidate, keys *Keys) (*Report, error
 		report.Notes = appendNew(report.Notes, r.notes(&log.Summary))
 		report.Warnings = appendNew(report.Warnings, r.warnings())
 	}
+	report.ProxyNote = runs[0].proxyNote(log.Requests)
 	report.Totals = report.Candidates[0].Totals
 	return report, profile(log, runs)
 }

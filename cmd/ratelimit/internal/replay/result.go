@@ -15,6 +15,8 @@ type Report struct {
 	Notes      []string   `json:"notes"`    // what the log cannot show
 	Candidates []*Outcome `json:"candidates"`
 	Disputed   []Dispute  `json:"disputed"` // the most refused first
+
+	ProxyNote string `json:"-"` // the one of the notes that says that the callers may be proxies, if any
 }
 
 // A Dispute is a caller whom some candidates refuse, and others do not.

@@ -118,7 +118,7 @@ func (t *text) affected(o *replay.Outcome) {
 	var profiles []string
 	for _, c := range first(callersInText, o.Affected) {
 		rows = append(rows, []string{cut(48, c.Name), number(c.Refused) + " of " + number(c.Requests), refusedBy(c, o), between(c.First, c.Last), cut(48, c.Route)})
-		profiles = append(profiles, profileOf(c.Profile))
+		profiles = append(profiles, joined(profileOf(c.Profile), cut(60, c.Agent)))
 	}
 	t.table(rows, profiles...)
 	t.more(len(o.Affected))
@@ -135,7 +135,7 @@ func (t *text) passing(o *replay.Outcome) {
 	rows := [][]string{{"CALLER", "REQUESTS", "MOST OF A LIMIT USED"}}
 	var profiles []string
 	for _, c := range o.Passing {
-		rows, profiles = append(rows, []string{cut(48, c.Name), number(c.Requests), nearest(c)}), append(profiles, profileOf(c.Profile))
+		rows, profiles = append(rows, []string{cut(48, c.Name), number(c.Requests), nearest(c)}), append(profiles, joined(profileOf(c.Profile), cut(60, c.Agent)))
 	}
 	t.table(rows, profiles...)
 }
@@ -189,10 +189,11 @@ func SuggestionText(s *suggest.Suggestion) string {
 
 func (t *text) outliers(s *suggest.Suggestion) {
 	if len(s.Outliers) > 0 {
+		t.paragraph("The outliers:")
 		rows := [][]string{{"CALLER", "RULE", "PEAK", "USUAL", "REQUESTS REFUSED"}}
 		var profiles []string
 		for _, o := range first(callersInText, s.Outliers) {
-			rows, profiles = append(rows, []string{cut(48, o.Caller), o.Rule, o.Peak, o.Usual, stopped(o)}), append(profiles, conductOf(o))
+			rows, profiles = append(rows, []string{cut(48, o.Caller), o.Rule, o.Peak, o.Usual, stopped(o)}), append(profiles, joined(conductOf(o), cut(60, o.Agent)))
 		}
 		t.table(rows, profiles...)
 		t.more(len(s.Outliers))

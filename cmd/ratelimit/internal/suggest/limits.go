@@ -1,7 +1,9 @@
 package suggest
 
 import (
+	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/ratelimit/ratelimit/cmd/ratelimit/internal/accesslog"
@@ -20,13 +22,14 @@ const mostUsualLogins = 20
 type dimension struct {
 	rule    string
 	peaks   *replay.Peaks
+	pace    *replay.Peaks // those of a minute; nil for a login, where even slow guesses count
 	least   int
 	usual   int
 	limited bool // a limit has to be chosen for it
 }
 
 // dimensionsOf returns the windows of a rule that the log can judge.
-func dimensionsOf(rule *replay.Rule, kind Kind, log *accesslog.Summary) (dimensions []dimension) {
+func dimensionsOf(rule *replay.Rule, kind Kind, log *accesslog.Summary, conductOf func(replay.ID) Conduct) (dimensions []dimension) {
 	for _, p := range rule.Peaks {
 		if p.Window == time.Second && (log.WholeSeconds || kind == Login || kind == Slow) {
 			continue
@@ -35,8 +38,10 @@ func dimensionsOf(rule *replay.Rule, kind Kind, log *accesslog.Summary) (dimensi
 		d := dimension{rule: rule.Name, peaks: p, least: leastLimit, limited: rule.Name != allRule && (p.Window <= time.Minute || log.Covers(p.Window))}
 		if kind == Login {
 			d.least = leastLoginLimit
+		} else {
+			d.pace = rule.Peaks[slices.Index(windows, time.Minute)]
 		}
-		d.usual = usualPeak(p, d.least)
+		d.usual = usualPeak(p, d.least, conductOf)
 		if kind == Login {
 			d.usual = min(d.usual, mostUsualLogins)
 		}
@@ -66,6 +71,28 @@ func chooseLimits(dimensions []dimension, leftOut map[replay.ID]bool, margin flo
 		limits[d.rule] = append(limits[d.rule], d.peaks.Rate(count))
 	}
 	return limits
+}
+
+// loneSetter returns advice if one caller who is no outlier has made the general limit per minute several times what the others need.
+func loneSetter(dimensions []dimension, leftOut map[replay.ID]bool, keys *replay.Keys) string {
+	i := slices.IndexFunc(dimensions, func(d dimension) bool { return d.rule == generalRule && d.peaks.Window == time.Minute })
+	d := dimensions[i]
+	var busiest replay.ID
+	highest, next := d.usual, d.usual
+	for id, peak := range d.peaks.All {
+		switch {
+		case leftOut[id]:
+		case peak > highest:
+			busiest, highest, next = id, peak, highest
+		default:
+			next = max(next, peak)
+		}
+	}
+	if highest < 3*next {
+		return ""
+	}
+	return fmt.Sprintf("%s alone sets the general limit, with a peak of %s. If it is no real visitor, %s is enough for all the others.",
+		keys.Name(busiest), d.peaks.Rate(highest), d.peaks.Rate(roundUp(float64(next)*margins[0])))
 }
 
 // roundUp returns the first number from n on that a person would write as a limit.

@@ -79,7 +79,12 @@ func conducts(records *replay.Column[record]) func(replay.ID) Conduct {
 //
 // It starts from the third quartile, which abusers do not move while they are under a quarter of the callers.
 // Whoever is within the tolerance of that is ordinary, which gives a better figure, and so on until it stands.
-func usualPeak(p *replay.Peaks, least int) int {
+// Callers who mostly fail are left out, or enough scanners would make their own pace the usual one.
+func usualPeak(all *replay.Peaks, least int, conductOf func(replay.ID) Conduct) int {
+	p := all.Among(func(id replay.ID) bool { return conductOf(id) != Failing })
+	if p.Keys == 0 {
+		p = all
+	}
 	// The ranks are rounded down, so that among few callers it is not the busiest one's peak.
 	usual := max(p.Quantile((p.Keys-1)*3/4+1), least)
 	for {
@@ -91,6 +96,9 @@ func usualPeak(p *replay.Peaks, least int) int {
 		usual = next
 	}
 }
+
+// slowPace is the peak per minute of a monitor or a polite crawler. It adds up over a day, but is no load.
+const slowPace = 3
 
 // A standing is the dimension in which a caller is furthest above the usual.
 type standing struct {
@@ -107,8 +115,9 @@ func (s standing) excess() float64 { return s.factor / tolerance[s.conduct] }
 func rank(dimensions []dimension, conductOf func(replay.ID) Conduct) (ranked []standing) {
 	worst := map[replay.ID]standing{}
 	for i, d := range dimensions {
+		isHarmless := func(id replay.ID) bool { return d.pace != nil && d.pace.Of(id) <= slowPace && conductOf(id) != Failing }
 		for id, peak := range d.peaks.All {
-			if factor := float64(peak) / float64(d.usual); factor > 1 && factor > worst[id].factor {
+			if factor := float64(peak) / float64(d.usual); factor > 1 && factor > worst[id].factor && !isHarmless(id) {
 				worst[id] = standing{id, &dimensions[i], factor, conductOf(id)}
 			}
 		}

@@ -71,6 +71,8 @@ func findRoutes(log *accesslog.Log, callers *replay.Callers, keys *replay.Keys) 
 		mean, meanOfOthers := s.duration/time.Duration(s.requests), (total-s.duration)/time.Duration(max(log.Requests-s.requests, 1))
 		switch {
 		case s.requests < enoughRequests || s.missing*2 > s.requests: // Scanners ask for logins that a site does not have.
+		case s.takesCredentials() && s.denied == 0:
+			add(s, Login, "it seems to take credentials")
 		case s.takesCredentials():
 			add(s, Login, fmt.Sprintf("it seems to take credentials, and %d of its %d requests got 401 or 403", s.denied, s.requests))
 		case mean >= slowAtLeast && mean >= slowFactor*meanOfOthers && s.requests < log.Requests:

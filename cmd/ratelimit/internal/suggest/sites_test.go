@@ -50,6 +50,40 @@ func TestTheFloodersOfASmallSiteAreStopped(t *testing.T) {
 	}
 }
 
+func TestManyScannersDoNotBecomeUsual(t *testing.T) {
+	var s, scanners site
+	for i := range 60 {
+		s.visit(0, i, i%9, 1, 10+i%20)
+	}
+	for i := range 15 {
+		scanners.visit(1, i, 0, 1, 195)
+	}
+	s.WriteString(strings.ReplaceAll(scanners.String(), `" 200 `, `" 404 `))
+	flooders, visitors := s.refused(t)
+	assert.Equal(t, []int{15, 0}, []int{flooders, visitors})
+}
+
+func TestAMonitorIsLeftAloneAndASteadyScraperIsNot(t *testing.T) {
+	var s site
+	for i := range 60 {
+		s.visit(0, i, i*20, 1, 10+i%20)
+	}
+	s.visit(0, 60, 0, 1440, 1)
+	s.visit(1, 0, 0, 1440, 10)
+	flooders, visitors := s.refused(t)
+	assert.Equal(t, []int{1, 0}, []int{flooders, visitors})
+}
+
+func TestOneCallerWhoSetsTheLimitIsNamed(t *testing.T) {
+	var s site
+	for i := range 60 {
+		s.visit(0, i, i%9, 1, 10+i%20)
+	}
+	assert.Empty(t, suggested(t, s.String(), Options{}).Advice)
+	s.visit(1, 0, 0, 1, 240)
+	assert.Equal(t, []string{"10.1.0.0 alone sets the general limit, with a peak of 240/m. If it is no real visitor, 40/m is enough for all the others."}, suggested(t, s.String(), Options{}).Advice)
+}
+
 // newSite draws visitors whose peaks per minute have a log-normal or a Pareto tail. The
 // ordinary peak is the one that nine of them in ten stay within, and a flooder has 20 to 40 times that.
 func newSite(r *rand.Rand, visitors, flooders int) *site {

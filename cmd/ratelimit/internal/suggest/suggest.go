@@ -101,6 +101,9 @@ func fit(log *accesslog.Log, keys *replay.Keys, file rulesFile, spare float64) (
 	s.Outliers = outliers(m.ranked, s.Candidates[0].Affected, keys)
 	madeRoom := len(leftOut) < len(m.ranked) && m.ranked[len(leftOut)].excess() > 1
 	s.Advice, s.Notes = s.advice(madeRoom), append(s.Notes, s.notes()...)
+	if advice := loneSetter(m.dimensions, leftOut, keys); advice != "" && !madeRoom {
+		s.Advice = append(s.Advice, advice)
+	}
 	return s, m.withAccount >= enoughRequests, nil
 }
 
@@ -132,6 +135,7 @@ func measure(log *accesslog.Log, keys *replay.Keys, file rulesFile) (m measureme
 	if err != nil {
 		return m, err
 	}
+	conductOf := conducts(&records)
 	for i, rule := range outcome.Rules {
 		var kind Kind
 		if rule.Name == generalRule || rule.Name == allRule {
@@ -139,9 +143,9 @@ func measure(log *accesslog.Log, keys *replay.Keys, file rulesFile) (m measureme
 		} else {
 			kind = file.routes[i-1].Kind
 		}
-		m.dimensions = append(m.dimensions, dimensionsOf(rule, kind, &log.Summary)...)
+		m.dimensions = append(m.dimensions, dimensionsOf(rule, kind, &log.Summary, conductOf)...)
 	}
-	m.callers, m.ranked = outcome.Callers, rank(m.dimensions, conducts(&records))
+	m.callers, m.ranked = outcome.Callers, rank(m.dimensions, conductOf)
 	return m, nil
 }
 
@@ -169,6 +173,9 @@ func (s *Suggestion) advice(madeRoom bool) []string {
 	advice := []string{}
 	if madeRoom {
 		advice = append(advice, fmt.Sprintf("To leave %v%% of %d callers alone, the limits had to make room for outliers. Without --spare they need not.", s.Spare, s.Callers))
+	}
+	if !madeRoom && slices.ContainsFunc(s.Outliers, func(o Outlier) bool { return o.Refused == 0 }) {
+		advice = append(advice, "An outlier is let through where a limit that stopped it would come too near an ordinary caller's peak.")
 	}
 	if s.Refused*10 > s.Requests {
 		advice = append(advice, "The callers who would be refused send much of the traffic. If they are customers and not robots, give them a tier of their own, or add them to skip.")
