@@ -33,7 +33,7 @@ func TestRowsAsTheyAreStored(t *testing.T) {
 
 func TestACellNeverStartsAFormula(t *testing.T) {
 	for text, want := range map[string]string{
-		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", " =1": " '=1", "\t=1": "\t'=1", "\r=1": "\r'=1",
+		"=1+1": "'=1+1", "+1": "'+1", "-1": "'-1", "@SUM(A1)": "'@SUM(A1)", "  =1": "  '=1", "\t=1": "\t'=1", "\r=1": "\r'=1",
 		"account:a;=1": "account:a;'=1", `account:a;"=1`: `account:a;"'=1`, "account:a-b=c@d": "account:a-b=c@d", "\xff": "\uFFFD",
 	} {
 		assert.Equal(t, want, asText(text))

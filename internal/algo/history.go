@@ -27,8 +27,10 @@ const (
 const (
 	// StampSize plus a change is the length of the fixed window that holds its stamp, as its usage.
 	StampSize = 1 << 39
+)
 
-	// A stamp lasts as long as what the change may have taken away, but within these bounds.
+// A stamp lasts as long as what the change may have taken away, but within these bounds.
+const (
 	MinStampLife = time.Hour
 	MaxStampLife = 32 * protocol.Day
 )

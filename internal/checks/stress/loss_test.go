@@ -53,7 +53,7 @@ func crowdOut(t *testing.T, w *world) {
 }
 
 // crowdOutMemcached uses items of every size that a record may have, since each size is evicted by itself.
-func crowdOutMemcached(t *testing.T, w *world) {
+func crowdOutMemcached(_ *testing.T, w *world) {
 	client := memcache.New(w.server.Addr)
 	client.MaxIdleConns = 8
 	parallel.Times(80_000, 8, func(i int) { _ = client.Set(&memcache.Item{Key: strconv.Itoa(i), Value: make([]byte, 60+i%300)}) })
