@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/labstack/echo/v5 v5.4.7
-	github.com/ratelimit/ratelimit v0.0.0-20261231082956-06ae3181a024
+	github.com/ratelimit/ratelimit v0.0.0-20261231083321-399e122338b7
 	github.com/stretchr/testify v1.12.1
 )
 
