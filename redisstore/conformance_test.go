@@ -25,11 +25,13 @@ func connect(t *testing.T, options redis.Options) *redis.Client {
 // timed sets a server's clock before each request.
 type timed struct {
 	store.Store
-	set func()
+	set func(context.Context) error
 }
 
 func (s timed) Do(ctx context.Context, req protocol.Request) (protocol.Result, error) {
-	s.set()
+	if err := s.set(ctx); err != nil {
+		return protocol.Result{}, err
+	}
 	return s.Store.Do(ctx, req)
 }
 
@@ -66,8 +68,8 @@ func openAt(t *testing.T, addr string, now func() time.Time) store.Store {
 	hash, err := client.ScriptLoad(t.Context(), source).Result()
 	require.NoError(t, err)
 	client.AddHook(scriptSwap{hash})
-	return timed{New(client), func() {
-		require.NoError(t, client.HSet(t.Context(), "clock", "s", now().Unix(), "us", now().Nanosecond()/1000+999).Err())
+	return timed{New(client), func(ctx context.Context) error {
+		return client.HSet(context.WithoutCancel(ctx), "clock", "s", now().Unix(), "us", now().Nanosecond()/1000+999).Err()
 	}}
 }
 
@@ -119,10 +121,11 @@ func TestSlow_ConformanceOnMiniredis(t *testing.T) {
 		},
 		OpenAt: func(t *testing.T, now func() time.Time) store.Store {
 			m, last := miniredis.RunT(t), now()
-			return timed{New(connect(t, redis.Options{Addr: m.Addr()})), func() {
+			return timed{New(connect(t, redis.Options{Addr: m.Addr()})), func(context.Context) error {
 				m.SetTime(now())
 				m.FastForward(now().Sub(last))
 				last = now()
+				return nil
 			}}
 		},
 	})

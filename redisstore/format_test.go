@@ -34,7 +34,6 @@ func TestLimitsFindTheUsageThatAReleaseStored(t *testing.T) {
 		require.NoError(t, err)
 		return zone
 	}
-	server, client := start(t)
 	records, anchor := formattest.AllRecords(t), time.Date(2033, time.January, 31, 14, 0, 0, 0, time.UTC)
 	for about, limit := range map[string]ratelimit.Limit{
 		"a day of 25 hours in Los Angeles":           ratelimit.PerDay(1000).In(zone("America/Los_Angeles")),
@@ -46,6 +45,7 @@ func TestLimitsFindTheUsageThatAReleaseStored(t *testing.T) {
 		"a month from the 31st at 09:00 in New York, which ends on 30 June": ratelimit.PerMonth(100).In(zone("America/New_York")).From(anchor),
 		"every place taken, with the least and the greatest id":             ratelimit.InFlight(3),
 	} {
+		server, client := start(t) // A limiter goes on looking at its store, with its own clock.
 		r := records[slices.IndexFunc(records, func(r formattest.Record) bool { return r.About == about })]
 		require.NoError(t, client.Set(t.Context(), "rl:"+r.Name, r.Data, 0).Err())
 		s := openAt(t, server.Addr, func() time.Time { return time.UnixMilli(r.At) })

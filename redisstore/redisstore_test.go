@@ -265,7 +265,7 @@ func TestUniformBatchesAnswerAsSingleCallsDo(t *testing.T) {
 		for _, account := range accounts {
 			requests = append(requests, request("batched", account, members))
 		}
-		s.set()
+		require.NoError(t, s.set(t.Context()))
 		got, errs := inOneBatch(t, s.Store.(*Store), requests...)
 		for i, account := range accounts {
 			want := do(t, s, request("single", account, members))

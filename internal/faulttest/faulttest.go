@@ -36,9 +36,9 @@ type App struct {
 // New returns an app on s.
 func New(t *testing.T, s store.Store) *App {
 	a := &App{t: t}
-	name := rand.Text() // Under one name, the apps of earlier tests would be its fleet, and take their shares.
 	a.rule = ratelimit.New(ratelimit.Config{
 		Store: s, Timeout: Timeout, Logger: slog.New(slog.NewTextHandler(a, nil)),
+		Outage: ratelimit.OutageLocal(1), // The apps of earlier tests on the same server would otherwise count as its fleet.
 		Observer: func(_ context.Context, e ratelimit.Event) {
 			if e.Kind == ratelimit.EventStoreError {
 				a.mu.Lock()
@@ -46,7 +46,7 @@ func New(t *testing.T, s store.Store) *App {
 				a.errors = append(a.errors, e.Err.Error())
 			}
 		},
-	}).Rule(name, ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerHour(3)))
+	}).Rule("api", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerHour(3)))
 	return a
 }
 

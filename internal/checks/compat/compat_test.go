@@ -10,6 +10,7 @@ import (
 	"slices"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -20,6 +21,8 @@ import (
 const (
 	lastRelease = "a6690e3"
 	checkout    = "../../.."
+
+	refusalCache = 150 * time.Millisecond // after which an instance asks the store again about a caller whom it has refused
 )
 
 func TestSlow_TheLastReleaseSharesAStore(t *testing.T) {
@@ -59,9 +62,11 @@ func TestSlow_TheLastReleaseSharesAStore(t *testing.T) {
 
 			// The last release leaves no trace of what it takes away, and that must not pass for a loss.
 			require.Equal(t, "ok", released.post("/sliding/unban/bob"))
+			time.Sleep(refusalCache)
 			assert.Equal(t, "ok", current.post("/sliding/take/bob"))
 			for _, operator := range both {
 				require.Equal(t, "ok", operator.post("/monthly/reset/alice"))
+				time.Sleep(refusalCache)
 				for _, verb := range []string{"take-and-refund", "grant-5"} {
 					require.Equal(t, "ok", current.post("/monthly/"+verb+"/alice"))
 				}

@@ -30,7 +30,8 @@ func connect(t *testing.T, addr string, mode ratelimit.OutageMode) *ratelimit.Li
 	client := redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: true})
 	t.Cleanup(func() { _ = client.Close() })
 	l := ratelimit.New(ratelimit.Config{Store: redisstore.New(client), Outage: mode, Logger: slog.New(slog.DiscardHandler)})
-	require.NoError(t, l.Rule("warm-up", byAccount, ratelimit.Allow(ratelimit.PerSecond(1))).Reset(t.Context(), alice))
+	_, err := l.Rule("warm-up", byAccount, ratelimit.Allow(ratelimit.PerSecond(1))).Peek(t.Context(), alice) // which starts no call in the background
+	require.NoError(t, err)
 	return l
 }
 
