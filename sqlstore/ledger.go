@@ -84,7 +84,11 @@ func (l *Ledger) Put(ctx context.Context, rows []protocol.Row) error {
 
 // List implements store.Ledger.
 func (l *Ledger) List(ctx context.Context, list, from string, limit int) ([]protocol.Row, error) {
-	return l.read(ctx, nil, list, "name >= ? ORDER BY name LIMIT ?", []byte(from), limit)
+	if l.store.dialect != PostgreSQL {
+		return l.read(ctx, nil, list, "list = ? AND name >= ? ORDER BY name LIMIT ?", []byte(from), limit)
+	}
+	// Until it has statistics on a list, PostgreSQL takes "list = ?" for a few rows, and sorts the whole list for each page.
+	return l.read(ctx, nil, list, "(list, name) >= (?, ?) ORDER BY list, name LIMIT ?", []byte(from), limit)
 }
 
 // Get is for the limiter, which restores records from a ledger that is apart from its store.
@@ -94,7 +98,7 @@ func (l *Ledger) Get(ctx context.Context, list string, names []string) (rows []p
 		for i, name := range batch {
 			args[i] = []byte(name)
 		}
-		if rows, err = l.read(ctx, rows, list, "name IN (?"+strings.Repeat(", ?", len(batch)-1)+")", args...); err != nil {
+		if rows, err = l.read(ctx, rows, list, "list = ? AND name IN (?"+strings.Repeat(", ?", len(batch)-1)+")", args...); err != nil {
 			return nil, err
 		}
 	}
@@ -104,20 +108,22 @@ func (l *Ledger) Get(ctx context.Context, list string, names []string) (rows []p
 // Outlasts is for the limiter too, and reports whether the named node is another than the ledger's own store.
 func (l *Ledger) Outlasts(node string) bool { return node != l.store.table }
 
-// read appends the rows of a list that meet a condition.
+// read appends the rows of a list that meet a condition, whose first parameter is the list.
 func (l *Ledger) read(ctx context.Context, rows []protocol.Row, list, condition string, args ...any) ([]protocol.Row, error) {
-	query := "SELECT name, value FROM " + l.table + " WHERE list = ? AND " + condition
+	query := "SELECT list, name, value FROM " + l.table + " WHERE " + condition
 	found, err := l.store.db.QueryContext(ctx, l.bind(query), append([]any{[]byte(list)}, args...)...)
 	if err != nil {
 		return nil, l.explain(err)
 	}
 	defer func() { _ = found.Close() }()
 	for found.Next() {
-		row := protocol.Row{List: list}
-		if err := found.Scan(&row.Name, &row.Value); err != nil {
+		var row protocol.Row
+		if err := found.Scan(&row.List, &row.Name, &row.Value); err != nil {
 			return nil, l.explain(err)
 		}
-		rows = append(rows, row)
+		if row.List == list {
+			rows = append(rows, row)
+		}
 	}
 	return rows, l.explain(found.Err())
 }

@@ -124,7 +124,7 @@ func (m *Member) Slowest() (slowest *protocol.Usage) {
 // IsSpent reports whether a calendar limit has no room for m until its period ends.
 func (m *Member) IsSpent() bool {
 	for i := range m.Usage {
-		if m.Usage[i].Wait > 0 && m.Limit(i).Algorithm == protocol.Calendar {
+		if m.Usage[i].Wait > 0 && m.Limits()[i].Algorithm == protocol.Calendar {
 			return !m.LookupFailed // Otherwise the limit may not be the caller's.
 		}
 	}

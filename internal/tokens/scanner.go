@@ -48,7 +48,13 @@ type scanner struct {
 
 	position
 	object []byte // as much of a usage object as has come
+
+	// A stream's events mostly begin alike. This is how an earlier one began, up to its text, and where that led.
+	opening      []byte
+	afterOpening position
 }
+
+const maxOpening = 1 << 10
 
 // A position is where a scanner is in one value.
 type position struct {
@@ -63,6 +69,7 @@ type position struct {
 	start             [maxName]byte
 	length            int64 // of that string
 	hasSpace          bool
+	hasEscape         bool
 }
 
 func (s *scanner) wellFormed() bool { return !s.malformed && s.depth == 0 && !s.inString }
@@ -71,7 +78,23 @@ func (s *scanner) wellFormed() bool { return !s.malformed && s.depth == 0 && !s.
 func (s *scanner) restart() { s.position = position{} }
 
 func (s *scanner) Write(p []byte) (int, error) {
-	for rest := p; len(rest) > 0 && !s.malformed; {
+	rest, isOpening := p, s.position == position{}
+	if isOpening && s.opening != nil && bytes.HasPrefix(p, s.opening) {
+		rest, isOpening, s.position = p[len(s.opening):], false, s.afterOpening
+	}
+	for values := s.values; len(rest) > 0 && !s.malformed; {
+		if s.isReply && !s.inString && !s.unplaced && s.depth > 0 && s.usageAt == 0 {
+			rest = s.skim(rest)
+		}
+		if len(rest) == 0 {
+			break
+		}
+		if isOpening && s.isReply && s.role() == isOutput && rest[0] == '"' { // Nothing has been counted yet.
+			if read := p[:len(p)-len(rest)]; len(read) <= maxOpening && !s.stated && s.usageAt == 0 && s.values == values {
+				s.opening, s.afterOpening = append(s.opening[:0], read...), s.position
+			}
+			isOpening = false
+		}
 		n, inUsage := 1, s.usageAt > 0
 		if s.inString {
 			n = s.readString(rest)
@@ -87,6 +110,31 @@ func (s *scanner) Write(p []byte) (int, error) {
 		rest = rest[n:]
 	}
 	return len(p), nil
+}
+
+// skim is a short cut through the names and values of a reply that need no measuring, which are most of a stream. It returns the rest of p.
+func (s *scanner) skim(p []byte) []byte {
+	member := &s.roles[min(s.depth, maxDepth)]
+	for len(p) > 0 {
+		switch c := p[0]; {
+		case c == ',' || c == ' ' || c >= 'a' && c <= 'z' || c >= '-' && c <= '9':
+			p = p[1:]
+			continue
+		case c != '"':
+			return p
+		}
+		end := bytes.IndexByte(p[1:], '"') + 1
+		switch {
+		case end == 0 || end+1 == len(p) || p[end-1] == '\\':
+			return p
+		case p[end+1] == ':':
+			*member = roleOf(p[1:end])
+		case p[end+1] != ',' || *member == isOutput:
+			return p
+		}
+		p = p[end+2:]
+	}
+	return p
 }
 
 // readString takes p up to the end of the string or its next escape, and returns how many bytes that is.
@@ -107,6 +155,7 @@ func (s *scanner) readString(p []byte) (n int) {
 		return n
 	}
 	s.escaped = p[n] == '\\'
+	s.hasEscape = s.hasEscape || s.escaped
 	s.inString, s.unplaced = s.escaped, !s.escaped
 	return n + 1
 }
@@ -116,9 +165,13 @@ func (s *scanner) readSign(c byte) {
 	switch c {
 	case ' ', '\t', '\r', '\n':
 	case '"':
-		s.inString, s.length, s.hasSpace, s.malformed = true, 0, false, s.depth == 0 || s.unplaced
+		s.inString, s.malformed = true, s.depth == 0 || s.unplaced
+		s.length, s.hasSpace, s.hasEscape = 0, false, false
 	case ':':
-		s.roles[min(s.depth, maxDepth)] = roleOf(s.start[:min(s.length, maxName)])
+		s.roles[min(s.depth, maxDepth)] = other
+		if s.unplaced && !s.hasEscape {
+			s.roles[min(s.depth, maxDepth)] = roleOf(s.start[:min(s.length, maxName)])
+		}
 		s.measure(other)
 	case ',':
 		s.measure(s.role())

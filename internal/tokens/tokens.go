@@ -4,6 +4,7 @@
 package tokens
 
 import (
+	"errors"
 	"io"
 	"net/http"
 	"path"
@@ -102,17 +103,25 @@ type tap struct {
 	mu    sync.Mutex
 	to    io.Writer        // nil once the body has ended
 	ended func(whole bool) // may be nil
+
+	sawEOF bool // belongs to the reader
 }
 
+// Read goes on reporting the end. A server closes a request's body when the response begins, and a reverse
+// proxy's transport may look for more after that. It would take the error for a broken upload, and cut the stream off.
 func (t *tap) Read(p []byte) (int, error) {
+	if t.sawEOF {
+		return 0, io.EOF
+	}
 	n, err := t.ReadCloser.Read(p)
+	t.sawEOF = errors.Is(err, io.EOF)
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.to != nil {
 		_, _ = t.to.Write(p[:n]) // What cannot be understood is still passed on.
 	}
 	if err != nil {
-		t.end(err == io.EOF) //nolint:errorlint // A reader never wraps it.
+		t.end(t.sawEOF)
 	}
 	return n, err
 }

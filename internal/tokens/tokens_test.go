@@ -8,6 +8,7 @@ import (
 	"io"
 	"net/http"
 	"net/http/httptest"
+	"os"
 	"runtime"
 	"strings"
 	"testing"
@@ -127,6 +128,16 @@ func TestAReplyThatIsCutShortIsEstimated(t *testing.T) {
 	} {
 		assert.Equal(t, Count{want, true}, call(t, request, typed(stream), cutAfter(""), io.Discard), "%.40s", request)
 	}
+}
+
+func TestARequestsBodyIsNotReadAfterItsEnd(t *testing.T) {
+	file, err := os.Open(os.DevNull)
+	require.NoError(t, err)
+	body := &tap{ReadCloser: file}
+	_, err = io.ReadAll(body)
+	require.NoError(t, errors.Join(err, file.Close()))
+	_, err = body.Read(make([]byte, 1))
+	assert.Equal(t, io.EOF, err)
 }
 
 func TestTheVendorIsAskedForAReadableReply(t *testing.T) {

@@ -100,14 +100,20 @@ func (c stallingConn) CloseWrite() error { return c.Conn.(*net.TCPConn).CloseWri
 type stallingBody struct {
 	io.ReadCloser
 	response *http.ResponseController
+	ended    bool
 }
 
-func (b stallingBody) extend() { _ = b.response.SetReadDeadline(time.Now().Add(stallTimeout)) }
+func (b *stallingBody) extend() { _ = b.response.SetReadDeadline(time.Now().Add(stallTimeout)) }
 
-func (b stallingBody) Read(p []byte) (int, error) {
+// Read goes on reporting the end. The server closes a body when the response begins, and the proxy's
+// transport may look for more after that. It would take the error for a broken upload, and cut the response off.
+func (b *stallingBody) Read(p []byte) (int, error) {
+	if b.ended {
+		return 0, io.EOF
+	}
 	b.extend()
 	n, err := b.ReadCloser.Read(p)
-	if errors.Is(err, io.EOF) { // The response may take any time.
+	if b.ended = errors.Is(err, io.EOF); b.ended { // The response may take any time.
 		_ = b.response.SetReadDeadline(time.Time{})
 	}
 	return n, err
@@ -121,7 +127,7 @@ func (l *listener) track(next http.Handler, streams bool) http.Handler {
 			w.Header().Set("Connection", "close")
 		}
 		if streams && r.ContentLength != 0 {
-			body := stallingBody{r.Body, http.NewResponseController(w)}
+			body := &stallingBody{ReadCloser: r.Body, response: http.NewResponseController(w)}
 			body.extend() // also for the server, which reads what a refusal has left
 			r = r.WithContext(r.Context())
 			r.Body = body

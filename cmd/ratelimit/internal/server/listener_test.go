@@ -2,6 +2,8 @@ package server
 
 import (
 	"bufio"
+	"errors"
+	"fmt"
 	"io"
 	"net"
 	"net/http"
@@ -178,5 +180,23 @@ func TestAnIdleConnectionGetsALastAnswerWhileDraining(t *testing.T) {
 		write(t, conn, get)
 		assert.True(t, response(t, conn).Close)
 		assert.Zero(t, <-cut)
+	})
+}
+
+func TestABodyThatHasEndedStaysSoOnceTheResponseBegins(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		_, conn := connect(t, true, func(w http.ResponseWriter, r *http.Request) {
+			_, _ = io.Copy(io.Discard, r.Body)
+			_ = http.NewResponseController(w).Flush()
+			_, err := r.Body.Read(make([]byte, 1))
+			time.Sleep(2 * stallTimeout)
+			_, _ = fmt.Fprint(w, err, ", ", r.Context().Err())
+		})
+		go func() { _, _ = io.WriteString(conn, "POST / HTTP/1.1\r\nHost: a\r\nContent-Length: 2\r\n\r\n{}") }()
+		resp, err := http.ReadResponse(bufio.NewReader(conn), nil)
+		require.NoError(t, err)
+		text, err := io.ReadAll(resp.Body)
+		require.NoError(t, errors.Join(err, resp.Body.Close()))
+		assert.Equal(t, "EOF, <nil>", string(text))
 	})
 }
