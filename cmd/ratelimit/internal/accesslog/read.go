@@ -270,7 +270,7 @@ func (l *Log) Each(visit func(*Entry) error) error {
 	l.progress.Pass.Add(1)
 	l.progress.Done.Store(0)
 	l.progress.Total.Store(int64(l.Requests))
-	return l.sorter.each(func(e *Entry) error {
+	return readAhead(l.sorter.each, func(e *Entry) error {
 		l.progress.Done.Add(1)
 		return visit(e)
 	})

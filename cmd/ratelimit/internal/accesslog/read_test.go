@@ -133,6 +133,20 @@ func TestAFileThatIsMostlyUnreadableIsAnError(t *testing.T) {
 	assert.ErrorContains(t, err, "access.log:2: it is in none of the formats")
 }
 
+func TestAVisitThatFailsEndsTheReading(t *testing.T) {
+	log := read(t, file(t, strings.Repeat(goodLine, 20*aheadBatch)))
+	for _, last := range []int{1, aheadBatch, 20 * aheadBatch} {
+		visits := 0
+		assert.Equal(t, assert.AnError, log.Each(func(*Entry) error {
+			if visits++; visits == last {
+				return assert.AnError
+			}
+			return nil
+		}))
+		assert.Equal(t, last, visits)
+	}
+}
+
 func TestAFileOfAnotherKindIsNamed(t *testing.T) {
 	for text, cause := range map[string]string{
 		"BZh91AY&SY": "bzcat", "PK\x03\x04\x14": "unzip -p",
