@@ -111,8 +111,7 @@ func (l *Log) read(paths []string, format *Format) error {
 		return fmt.Errorf("none of the log's %d lines records a request; see %v", l.SkippedLines, l.FirstSkipped)
 	}
 	l.finish()
-	l.sorter.finish()
-	return nil
+	return l.sorter.finish()
 }
 
 // totalSize looks at every file before any is read, so that a mistake shows at once. It returns 0 if one is a pipe.

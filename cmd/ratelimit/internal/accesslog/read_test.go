@@ -2,6 +2,7 @@ package accesslog
 
 import (
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"errors"
 	"fmt"
@@ -50,7 +51,7 @@ func TestTheSorterIsExactAndStableOverManyRuns(t *testing.T) {
 		want = append(want, Entry{Start: time.Unix(1e9+r.Int64N(500), 0).UTC(), Duration: time.Second, Client: fmt.Sprint(i), Path: "/\x00\xff", Status: 200})
 		require.NoError(t, s.add(&want[i]))
 	}
-	s.finish()
+	require.NoError(t, s.finish())
 	require.Greater(t, len(s.runs), 20)
 	slices.SortStableFunc(want, func(a, b Entry) int { return a.Start.Compare(b.Start) })
 	assert.Equal(t, want, entriesOf(t, s.each))
@@ -65,7 +66,7 @@ func TestTheSorterIsExactAndStableOverManyRuns(t *testing.T) {
 func TestASorterWithoutADirectorySaysSo(t *testing.T) {
 	t.Setenv("TMPDIR", filepath.Join(t.TempDir(), "missing"))
 	s := sorter{batchSize: 1}
-	assert.ErrorContains(t, s.add(&Entry{}), "TMPDIR")
+	assert.ErrorContains(t, cmp.Or(s.add(&Entry{}), s.finish()), "TMPDIR")
 }
 
 func TestAChangeOfClocksKeepsTheOrder(t *testing.T) {

@@ -22,12 +22,19 @@ const batchSize = 8 << 20
 type sorter struct {
 	batchSize int // zero is the constant
 
-	batch  []byte
-	places []place
+	filling, spare batch
 
+	// These belong to the flush that is under way, if there is one. The next batch is read meanwhile.
+	flushed    chan error
 	file       *os.File // nil until a batch is full
 	compressor *flate.Writer
 	runs       []run
+}
+
+// A batch is some encoded entries.
+type batch struct {
+	data   []byte
+	places []place
 }
 
 // A place is where an entry is in the batch.
@@ -43,13 +50,28 @@ type run struct {
 }
 
 func (s *sorter) add(e *Entry) error {
-	from := len(s.batch)
-	s.batch = appendEntry(s.batch, e)
-	s.places = append(s.places, place{e.Start.UnixMicro(), int32(from), int32(len(s.batch))})
-	if len(s.batch) < cmp.Or(s.batchSize, batchSize) {
+	b, from := &s.filling, len(s.filling.data)
+	b.data = appendEntry(b.data, e)
+	b.places = append(b.places, place{e.Start.UnixMicro(), int32(from), int32(len(b.data))})
+	if len(b.data) < cmp.Or(s.batchSize, batchSize) {
 		return nil
 	}
-	if err := s.flushToFile(); err != nil {
+	if err := s.awaitFlush(); err != nil {
+		return err
+	}
+	flushed := make(chan error, 1)
+	s.filling, s.spare, s.flushed = s.spare, s.filling, flushed
+	go func() { flushed <- s.flushToFile() }()
+	return nil
+}
+
+func (s *sorter) awaitFlush() error {
+	if s.flushed == nil {
+		return nil
+	}
+	err := <-s.flushed
+	s.flushed = nil
+	if err != nil {
 		return fmt.Errorf("sorting the log, in a file of the directory that TMPDIR names: %w", err)
 	}
 	return nil
@@ -67,37 +89,41 @@ func (s *sorter) flushToFile() (err error) {
 	if err != nil {
 		return err
 	}
-	firstStart, data := s.takeBatch()
+	firstStart, data := s.take(&s.spare)
 	s.runs = append(s.runs, run{firstStart, io.NewSectionReader(s.file, offset, int64(len(data)))})
 	_, err = s.file.Write(data)
 	return err
 }
 
-// takeBatch empties the batch, and returns its entries sorted and compressed.
-func (s *sorter) takeBatch() (firstStart int64, data []byte) {
-	slices.SortFunc(s.places, func(a, b place) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.from, b.from)) })
+// take empties a batch, and returns its entries sorted and compressed.
+func (s *sorter) take(batch *batch) (firstStart int64, data []byte) {
+	slices.SortFunc(batch.places, func(a, b place) int { return cmp.Or(cmp.Compare(a.start, b.start), cmp.Compare(a.from, b.from)) })
 	// None of these calls can fail: the level is valid, and they write to memory.
 	var out bytes.Buffer
 	if s.compressor == nil {
 		s.compressor, _ = flate.NewWriter(nil, flate.BestSpeed)
 	}
 	s.compressor.Reset(&out)
-	for _, r := range s.places {
-		_, _ = s.compressor.Write(s.batch[r.from:r.to])
+	for _, r := range batch.places {
+		_, _ = s.compressor.Write(batch.data[r.from:r.to])
 	}
 	_ = s.compressor.Close()
-	firstStart = s.places[0].start
-	s.batch, s.places = s.batch[:0], s.places[:0]
+	firstStart = batch.places[0].start
+	batch.data, batch.places = batch.data[:0], batch.places[:0]
 	return firstStart, out.Bytes()
 }
 
 // finish keeps the last batch in memory, so that a small log needs no file.
-func (s *sorter) finish() {
-	if len(s.places) > 0 {
-		firstStart, data := s.takeBatch()
+func (s *sorter) finish() error {
+	if err := s.awaitFlush(); err != nil {
+		return err
+	}
+	if len(s.filling.places) > 0 {
+		firstStart, data := s.take(&s.filling)
 		s.runs = append(s.runs, run{firstStart, io.NewSectionReader(bytes.NewReader(data), 0, int64(len(data)))})
 	}
-	s.batch, s.places, s.compressor = nil, nil, nil
+	s.filling, s.spare, s.compressor = batch{}, batch{}, nil
+	return nil
 }
 
 func (s *sorter) each(visit func(*Entry) error) error {
@@ -127,6 +153,7 @@ func (s *sorter) each(visit func(*Entry) error) error {
 }
 
 func (s *sorter) close() error {
+	_ = s.awaitFlush() // One is under way only after another error.
 	if s.file == nil {
 		return nil
 	}
