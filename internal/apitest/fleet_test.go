@@ -36,6 +36,19 @@ func spread(fleet []instance, caller string, n int) (admitted int) {
 	return admitted
 }
 
+func TestALimitThatOnlyCountsRefusesNothingInAnOutage(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		fleet := instances(3, ratelimit.Config{}, plan(t, "100/month soft"))
+		giveTraffic(fleet, 2*time.Second)
+		require.NoError(t, fleet[0].rule.Boost(t.Context(), alice, 2, 5*time.Second))
+		require.Equal(t, 6, spread(fleet, "alice", 6))
+		cutOff(fleet)
+		assert.Equal(t, 6, spread(fleet, "alice", 6))
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, 6, spread(fleet, "alice", 6), "after the boost")
+	})
+}
+
 func TestAFleetSharesItsLimitsInAnOutage(t *testing.T) {
 	for _, limits := range []string{"100/m", "100/m fixed", "100/h burst 100", "100/month", "100/m; 1000/month", "1000/s; 100/h", "100/month notify 80%"} {
 		for size, want := range map[int]int{1: 100, 3: 102, 6: 102, 20: 100} {

@@ -116,7 +116,7 @@ func (c *counter) adopt(r *algo.Record, m *call.Member, s share, known *recollec
 	shares := s.of(m)
 	for i := range m.Policy.Limits {
 		if limit := &m.Policy.Limits[i]; limit.Algorithm != protocol.InFlight && c.window(limit) == nil {
-			r.Adopt(&known.Record, known.age, algo.Division{Whole: limit, Part: &shares[i], Instances: s.instances, Cost: m.Cost})
+			r.Adopt(&known.Record, known.age, algo.Division{Whole: limit, Part: &shares[i], Instances: s.among(limit), Cost: m.Cost})
 		}
 	}
 }

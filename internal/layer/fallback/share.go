@@ -44,6 +44,15 @@ func (l *Layer) shareOf(m *call.Member) share {
 	return s
 }
 
+// among returns among how many instances a limit is divided. One that only counts is not: its
+// whole cannot be boosted but a part could, and the difference would refuse requests once the boost had ended.
+func (s share) among(l *protocol.Limit) int64 {
+	if l.Count == protocol.MaxCount {
+		return 1
+	}
+	return s.instances
+}
+
 // of returns this part of m's limits, with room for at least one request.
 func (s share) of(m *call.Member) []protocol.Limit {
 	if s.instances == 1 {
@@ -53,7 +62,7 @@ func (s share) of(m *call.Member) []protocol.Limit {
 	for i := range limits {
 		l, whole := &limits[i], &m.Policy.Limits[i]
 		cost := min(m.Cost, algo.Capacity(whole))
-		l.Count = ceilDiv(l.Count, s.instances)
+		l.Count = ceilDiv(l.Count, s.among(whole))
 		if l.Algorithm == protocol.Bucket {
 			l.Burst = max(ceilDiv(l.Burst, s.instances), cost)
 			if l.Window.Milliseconds() == s.window {
