@@ -78,6 +78,18 @@ func TestOnlyARequestChangesARowsTier(t *testing.T) {
 	})
 }
 
+func TestARefusalThatFindsALossIsNotBilled(t *testing.T) {
+	bubble(t, func(t *testing.T) {
+		l, shared := memstore.NewLedger(), new(faulttest.Volatile)
+		rule := newRig(ratelimit.Config{Store: shared, Ledger: l}).Rule("streams", byAccount, plan(t, "100/month"))
+		take(t, rule, 100)
+		time.Sleep(time.Second)
+		shared.Evict(alicesRecord)
+		require.False(t, take(t, rule, 7).Allowed)
+		assert.Equal(t, []string{"account:alice 744h0m0s: 100 of 100+0, 0 over"}, billed(t, l, time.January))
+	})
+}
+
 func TestTheLedgerFollowsEveryChange(t *testing.T) {
 	eachLedger(t, "100/month soft to 200 notify 50%; 1000/m", func(t *testing.T, l store.Ledger, a, b *ratelimit.Rule) {
 		is := func(want string) {

@@ -171,6 +171,7 @@ func (l *Layer) decideAgain(ctx context.Context, c *call.Call, absorbed []bool) 
 		again[i].Penalized, again[i].Forgotten = again[i].Penalized || m.Penalized, m.Forgotten
 		m.Result = again[i].Result
 		l.memory.learn(&m.Key, m.Policy, nil, m.Copy)
+		l.OnRestored(&m.Key, m.Policy, m.Copy) // A refusal has given back the charge that the restored record had.
 	}
 	return nil
 }
