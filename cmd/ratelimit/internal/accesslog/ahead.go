@@ -22,9 +22,11 @@ func readAhead(each func(func(*Entry) error) error, visit func(*Entry) error) er
 		readErr = each(func(e *Entry) error {
 			batch = batch[:len(batch)+1]
 			kept := &batch[len(batch)-1]
-			headers := append(kept.Headers[:0], e.Headers...)
+			// The reader reuses its entry's headers, so they are copied, into the room that this entry already has.
+			room := kept.Headers[:0]
 			*kept = *e
-			kept.Headers = headers
+			kept.Headers = room
+			kept.Headers = append(kept.Headers, e.Headers...)
 			if len(batch) == aheadBatch {
 				full <- batch
 				if batch, isWanted = <-empty; !isWanted {
