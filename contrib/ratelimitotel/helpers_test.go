@@ -69,7 +69,7 @@ func (f fixture) describe(m metricdata.Metrics) (lines []string) {
 	}
 	switch data := m.Data.(type) {
 	case metricdata.Sum[int64]:
-		assert.Regexp(f.t, `^\{[a-z]+[^s]\}$`, m.Unit, "a counter's unit is a singular noun in braces")
+		assert.Regexp(f.t, `^\{[a-z]+([^s]|ss)\}$`, m.Unit, "a counter's unit is a singular noun in braces")
 		for _, p := range data.DataPoints {
 			add(p.Attributes, fmt.Sprint(p.Value))
 		}

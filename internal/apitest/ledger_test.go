@@ -14,6 +14,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/faulttest/volatile"
 	"github.com/ratelimit/ratelimit/ledger"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
@@ -52,7 +53,7 @@ func eachLedger(t *testing.T, limits string, f func(t *testing.T, l store.Ledger
 
 func TestOnlyARequestChangesARowsTier(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, shared := memstore.NewLedger(), new(faulttest.Volatile)
+		l, shared := memstore.NewLedger(), new(volatile.Store)
 		knowing := func(tier string, err error) *ratelimit.Rule {
 			return newRig(ratelimit.Config{Store: shared, Ledger: l}).Rule("streams", byAccount, ratelimit.Tiers{
 				Of: func(context.Context, ratelimit.Key) (string, error) { return tier, err }, Default: "free",
@@ -80,7 +81,7 @@ func TestOnlyARequestChangesARowsTier(t *testing.T) {
 
 func TestARefusalThatFindsALossIsNotBilled(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, shared := memstore.NewLedger(), new(faulttest.Volatile)
+		l, shared := memstore.NewLedger(), new(volatile.Store)
 		rule := newRig(ratelimit.Config{Store: shared, Ledger: l}).Rule("streams", byAccount, plan(t, "100/month"))
 		take(t, rule, 100)
 		time.Sleep(time.Second)
@@ -261,7 +262,7 @@ func TestALedgerRestoresWhatNoInstanceRemembers(t *testing.T) {
 
 func TestALedgerRestoresARecordThatStartsAgain(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, s := faulttest.NewArchive(), new(faulttest.Volatile)
+		l, s := faulttest.NewArchive(), new(volatile.Store)
 		for _, cost := range []int{60, 1} {
 			take(t, newRig(ratelimit.Config{Store: s, Ledger: l}).Rule("streams", byAccount, plan(t, "100/month")), cost)
 			time.Sleep(time.Minute)
@@ -277,7 +278,7 @@ func TestALedgerRestoresARecordThatStartsAgain(t *testing.T) {
 // A ledger in the store is lost with it.
 func TestRestoredRecordsGoBackIntoTheLedger(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		l, s := faulttest.NewArchive(), new(faulttest.Volatile)
+		l, s := faulttest.NewArchive(), new(volatile.Store)
 		rule := newRig(ratelimit.Config{Store: s, Ledger: struct{ store.Ledger }{l}}).Rule("streams", byAccount, plan(t, "100/month"))
 		take(t, rule, 60)
 		time.Sleep(2 * time.Second)

@@ -12,7 +12,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/ratelimit/ratelimit"
-	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/faulttest/volatile"
 	"github.com/ratelimit/ratelimit/internal/protocol"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
@@ -20,16 +20,16 @@ import (
 
 // A shaky is two instances on a store that has been saved after alice's first 10 units.
 type shaky struct {
-	*faulttest.Volatile
+	*volatile.Store
 	t      *testing.T
 	a, b   instance
-	backup faulttest.Backup
+	backup volatile.Backup
 }
 
 func newShaky(t *testing.T, limits string) *shaky {
-	fleet, s := instances(2, ratelimit.Config{}, plan(t, limits)), &shaky{Volatile: new(faulttest.Volatile), t: t}
+	fleet, s := instances(2, ratelimit.Config{}, plan(t, limits)), &shaky{Store: new(volatile.Store), t: t}
 	s.a, s.b = fleet[0], fleet[1]
-	s.a.link.instead, s.b.link.instead = s.Volatile, s.Volatile
+	s.a.link.instead, s.b.link.instead = s.Store, s.Store
 	take(t, s.a.rule, 5)
 	take(t, s.b.rule, 5)
 	time.Sleep(time.Second)
@@ -42,7 +42,7 @@ var alicesRecord = protocol.Key{Rule: "streams", Kind: "account", ID: "alice"}
 
 // stored returns what the store says of alice, to an instance that remembers nothing.
 func (s *shaky) stored() ratelimit.Decision {
-	d, err := newRig(ratelimit.Config{Store: s.Volatile}).Rule("streams", byAccount, plan(s.t, "100/month")).Peek(s.t.Context(), alice)
+	d, err := newRig(ratelimit.Config{Store: s.Store}).Rule("streams", byAccount, plan(s.t, "100/month")).Peek(s.t.Context(), alice)
 	require.NoError(s.t, err)
 	return d
 }
@@ -288,7 +288,7 @@ func TestAChangeThatLeavesNoTraceIsNoLoss(t *testing.T) {
 
 func TestWhatIsRememberedIsBounded(t *testing.T) {
 	bubble(t, func(t *testing.T) {
-		s := new(faulttest.Volatile)
+		s := new(volatile.Store)
 		rule := ratelimit.New(ratelimit.Config{Store: s, Logger: slog.New(slog.DiscardHandler)}).Rule("api", byAccount, plan(t, "100/month"))
 		take(t, rule, 100)
 		time.Sleep(time.Second)

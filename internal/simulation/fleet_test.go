@@ -10,6 +10,7 @@ import (
 
 	"github.com/ratelimit/ratelimit"
 	"github.com/ratelimit/ratelimit/internal/faulttest"
+	"github.com/ratelimit/ratelimit/internal/faulttest/volatile"
 	"github.com/ratelimit/ratelimit/memstore"
 	"github.com/ratelimit/ratelimit/store"
 )
@@ -21,7 +22,7 @@ type fleet struct {
 	*ledger
 	instances []instance
 	auditor   instance           // reads the store directly, with no fault in the way
-	volatile  faulttest.Volatile // is the store, in a run with losses
+	volatile  volatile.Store // is the store, in a run with losses
 	running   sync.WaitGroup
 }
 
