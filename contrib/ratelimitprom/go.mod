@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/prometheus/client_golang v1.25.0
-	github.com/ratelimit/ratelimit v0.0.0-20261231095343-dadf547968ea
+	github.com/ratelimit/ratelimit v0.0.0-20261231101343-4614ee5f681c
 	github.com/stretchr/testify v1.12.1
 )
 
