@@ -21,7 +21,7 @@ var byAccount = ratelimit.ByAccount(func(r *http.Request) string { return r.Head
 type fleet struct {
 	*ledger
 	instances []instance
-	auditor   instance           // reads the store directly, with no fault in the way
+	auditor   instance       // reads the store directly, with no fault in the way
 	volatile  volatile.Store // is the store, in a run with losses
 	running   sync.WaitGroup
 }
