@@ -170,10 +170,10 @@ func TestUpkeepIsRareAndEndsWithTheTraffic(t *testing.T) {
 		bubble(t, func(t *testing.T) {
 			fleet := instances(1, ratelimit.Config{}, plan(t, limits))
 			link := fleet[0].link
-			giveTraffic(fleet, time.Minute)
+			giveTraffic(fleet, time.Minute+time.Second) // No timer is due at either end of the minute that is counted.
 			before := link.upkeep.Load() + link.calls.Load()
 			giveTraffic(fleet, time.Minute)
-			assert.LessOrEqual(t, link.upkeep.Load()+link.calls.Load()-before, 120+perMinute)
+			assert.Equal(t, 120+perMinute, link.upkeep.Load()+link.calls.Load()-before)
 
 			time.Sleep(16 * time.Second)
 			before = link.upkeep.Load() + link.calls.Load()
