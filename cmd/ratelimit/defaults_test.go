@@ -53,7 +53,6 @@ func TestAPostIsNotSentOnAConnectionThatMayBeClosing(t *testing.T) {
 }
 
 func TestSlow_ASlowDownloadCompletesAndAStalledOneEnds(t *testing.T) {
-	t.Parallel()
 	const size = 40 << 20
 	addr := serve(t, "--limit", "10/m", "--upstream", app(t, func(w http.ResponseWriter, _ *http.Request) { _, _ = w.Write(make([]byte, size)) })).Addr
 	open := func() io.Reader {
@@ -64,15 +63,22 @@ func TestSlow_ASlowDownloadCompletesAndAStalledOneEnds(t *testing.T) {
 	}
 	slow, stalled := open(), open()
 	const seconds, perSecond = 70, 8 << 10
-	for range seconds {
-		_, err := io.CopyN(io.Discard, slow, perSecond)
-		require.NoError(t, err)
-		time.Sleep(time.Second)
-	}
-	rest, err := io.Copy(io.Discard, slow)
-	require.NoError(t, err)
-	assert.EqualValues(t, size, seconds*perSecond+rest)
-	_, err = io.Copy(io.Discard, stalled)
+	done := make(chan struct{})
+	go func() {
+		defer close(done)
+		for range seconds {
+			if _, err := io.CopyN(io.Discard, slow, perSecond); !assert.NoError(t, err) {
+				return
+			}
+			time.Sleep(time.Second)
+		}
+		rest, err := io.Copy(io.Discard, slow)
+		assert.NoError(t, err)
+		assert.EqualValues(t, size, seconds*perSecond+rest)
+	}()
+	t.Parallel() // This comes late so that the download goes on while the other tests run.
+	<-done
+	_, err := io.Copy(io.Discard, stalled)
 	assert.Error(t, err)
 }
 

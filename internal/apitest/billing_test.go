@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -338,13 +339,12 @@ func TestAThresholdHasTheUsageThatReachedIt(t *testing.T) {
 // losesAReply is a store that applies the next Take on a marker, and then fails it.
 type losesAReply struct {
 	store.Store
-	lose bool
+	lose atomic.Bool
 }
 
 func (s *losesAReply) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	res, err := s.Store.Do(ctx, req)
-	if s.lose && (req.Op == protocol.Regrant || req.Op == protocol.Take && req.Key.Rule == "api~notify") {
-		s.lose = false
+	if (req.Op == protocol.Regrant || req.Op == protocol.Take && req.Key.Rule == "api~notify") && s.lose.Swap(false) {
 		return store.Result{}, errors.New("no answer")
 	}
 	return res, err
@@ -353,7 +353,9 @@ func (s *losesAReply) Do(ctx context.Context, req store.Request) (store.Result, 
 func TestAThresholdOutlastsALostReply(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		shared := newRemote()
-		a, b := newRig(ratelimit.Config{Store: &losesAReply{shared, true}}), newRig(ratelimit.Config{Store: shared})
+		lossy := &losesAReply{Store: shared}
+		lossy.lose.Store(true)
+		a, b := newRig(ratelimit.Config{Store: lossy}), newRig(ratelimit.Config{Store: shared})
 		for _, l := range []*rig{a, b} {
 			take(t, l.Rule("api", byAccount, plan(t, "10/month notify 10%")), 1)
 		}
@@ -434,7 +436,7 @@ func TestAGrantCanBeTakenBack(t *testing.T) {
 	assert.Equal(t, 500, granted())
 	assert.Equal(t, 4500, l.seen(ratelimit.EventRevoke)[0].Decision.Cost)
 
-	s.lose = true
+	s.lose.Store(true)
 	err := rule.ReplaceGrant(ctx, alice, 500, 800)
 	require.Error(t, err)
 	require.NotErrorIs(t, err, store.ErrNotApplied)

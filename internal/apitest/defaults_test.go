@@ -102,11 +102,13 @@ func (emptyBackend) Swap(context.Context, string, casstore.Snapshot, []byte, tim
 
 func TestAWrapperSeesEachOperationAndKeepsItsStoresTimeout(t *testing.T) {
 	for configured, want := range map[time.Duration]string{0: "7s", time.Minute: "1m0s"} {
-		var seen []string
-		l := newRig(ratelimit.Config{Store: noting{casstore.New(emptyBackend{}, casstore.Config{Node: "db", Timeout: 7 * time.Second}), &seen}, Timeout: configured})
-		send(l.Rule("api", byAccount, perMinute(1)).Handler(okHandler), as("alice"))
-		assert.Equal(t, []string{"take api alice " + want}, seen[1:])
-		assert.Equal(t, []ratelimit.Node{{Name: "db"}}, l.Nodes())
+		bubble(t, func(t *testing.T) { // Its clock stands still, so the limiter makes no calls of its own.
+			var seen []string
+			l := newRig(ratelimit.Config{Store: noting{casstore.New(emptyBackend{}, casstore.Config{Node: "db", Timeout: 7 * time.Second}), &seen}, Timeout: configured})
+			send(l.Rule("api", byAccount, perMinute(1)).Handler(okHandler), as("alice"))
+			assert.Equal(t, []string{"take api alice " + want}, seen[1:])
+			assert.Equal(t, []ratelimit.Node{{Name: "db"}}, l.Nodes())
+		})
 	}
 }
 

@@ -385,7 +385,7 @@ func TestRuleMountedTwiceHoldsOnePermit(t *testing.T) {
 	bubble(t, func(t *testing.T) {
 		rule := instances(1, ratelimit.Config{}, inFlight(1, ratelimit.PerMinute(10)))[0].rule
 		h := rule.Handler(rule.Cost(3).Handler(serving(func(*http.Request) {
-			time.Sleep(3 * lease)
+			time.Sleep(3*lease + time.Millisecond) // A release at the moment of a renewal may need a second try.
 			assert.Equal(t, []int{1, 3}, used(t, rule, alice))
 		})))
 		assert.Equal(t, 200, send(h, as("alice")).Code)

@@ -7,6 +7,7 @@ import (
 	"strconv"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -282,8 +283,9 @@ func TestRestoredRecordsGoBackIntoTheLedger(t *testing.T) {
 		rule := newRig(ratelimit.Config{Store: s, Ledger: struct{ store.Ledger }{l}}).Rule("streams", byAccount, plan(t, "100/month"))
 		take(t, rule, 60)
 		time.Sleep(2 * time.Second)
-		s.Restart(nil)
+		synctest.Wait() // The race detector sees from this that the ledger is not in use.
 		l.Ledger = memstore.NewLedger()
+		s.Restart(nil)
 		time.Sleep(10 * time.Second)
 		assert.Equal(t, []string{"account:alice 744h0m0s: 60 of 100+0, 0 over"}, billed(t, l, time.January))
 	})
