@@ -31,10 +31,13 @@ test:
 	@.ci/test quick $(QUICK_MODULES)
 
 # What make test leaves out. The race detector needs everything compiled again, so here it checks only the library's core.
+# That compilation starts early, at the lowest priority, since the tests before it spend much of their time waiting.
 test-rest:
 	@status=0; \
+	nice -n 19 go list -e -export -test -deps -race ./... >/dev/null & \
 	.ci/test slow $(QUICK_MODULES) || status=1; \
 	.ci/test plain $(OTHER_MODULES) || status=1; \
+	wait; \
 	.ci/test core . || status=1; \
 	exit $$status
 
