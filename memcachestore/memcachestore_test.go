@@ -188,7 +188,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 	proxy := testserver.NewProxy(t, addr)
 	a := faulttest.New(t, withHook(proxy.Addr, func(command string) {
 		if command == "add" {
-			proxy.LoseNextReply(testserver.HangUp)
+			proxy.LoseReplyTo("add ", testserver.HangUp)
 		}
 	}))
 	assert.Equal(t, 1, a.Passes("alice", 1, true))

@@ -90,7 +90,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 			for range 20 { // enough for calls to go inline
 				a.AwaitStore()
 			}
-			proxy.LoseNextReply(how)
+			proxy.LoseReplyTo(faulttest.Name(account), how)
 			assert.Equal(t, 1, a.Passes(account, 1, true))
 			assert.Equal(t, 1, check.Used(account), account)
 		}
@@ -98,7 +98,7 @@ func TestALostReplyIsChargedOnce(t *testing.T) {
 		// The same for a batch, which on a sharded client is a pipeline.
 		batch := []protocol.Request{take(name+"x", 3, time.Hour), take(name+"y", 3, time.Hour)}
 		inOneBatch(t, s, batch...)
-		proxy.LoseNextReply(testserver.HangUp)
+		proxy.LoseReplyTo(faulttest.Name(name+"x"), testserver.HangUp)
 		_, errs := inOneBatch(t, s, batch...)
 		require.Error(t, errs[0])
 		assert.Equal(t, [2]int{2, 2}, [2]int{check.Used(name + "x"), check.Used(name + "y")}, name)

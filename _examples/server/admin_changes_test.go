@@ -130,7 +130,7 @@ func TestSlow_AdminChanges(t *testing.T) {
 		d.take(d.api, acme, 1)
 		show(d)
 		grant(d, "500")
-		// The page sends nothing while it is hidden, so the reply that is lost is the grant's.
+		// The page sends nothing while it is hidden, so the grant is the next request about this record.
 		evaluate[bool](d.tab, `Boolean(Object.defineProperty(document, 'hidden', {value: true}))`)
 		d.confirm("Not confirmed.")
 		d.sees(".card", "Includes 500 granted.")
@@ -171,7 +171,7 @@ type lossyStore struct {
 
 func (s *lossyStore) Do(ctx context.Context, req store.Request) (store.Result, error) {
 	if req.Op == protocol.Regrant && !s.lost.Swap(true) {
-		s.proxy.LoseNextReply(testserver.Swallow)
+		s.proxy.LoseReplyTo(req.Key.String(), testserver.Swallow)
 	}
 	return s.Store.Do(ctx, req)
 }

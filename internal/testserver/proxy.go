@@ -1,6 +1,7 @@
 package testserver
 
 import (
+	"bytes"
 	"context"
 	"net"
 	"sync"
@@ -15,7 +16,7 @@ import (
 type Proxy struct {
 	Addr string
 
-	next      atomic.Int32
+	next      atomic.Pointer[loss]
 	roundTrip atomic.Int64
 
 	mu     sync.Mutex
@@ -29,6 +30,12 @@ const (
 	HangUp  = 1 // close the connection instead
 	Swallow = 2 // keep the connection open, and send nothing more
 )
+
+// A loss is waiting for a request that contains its text.
+type loss struct {
+	how  int32
+	text []byte
+}
 
 // NewProxy starts a proxy for the server at target.
 func NewProxy(t testing.TB, target string) *Proxy {
@@ -52,8 +59,9 @@ func NewProxy(t testing.TB, target string) *Proxy {
 	return p
 }
 
-// LoseNextReply loses whatever the server sends next, on any connection.
-func (p *Proxy) LoseNextReply(how int32) { p.next.Store(how) }
+// LoseReplyTo loses the reply to the next request that contains the text, on any connection.
+// The text keeps a call that the limiter makes in the background from taking the loss.
+func (p *Proxy) LoseReplyTo(text string, how int32) { p.next.Store(&loss{how, []byte(text)}) }
 
 // SetRoundTrip puts the server that far away. A new connection takes one round trip, as TCP does.
 func (p *Proxy) SetRoundTrip(d time.Duration) { p.roundTrip.Store(int64(d)) }
@@ -89,17 +97,24 @@ func (p *Proxy) serve(client net.Conn, target string) {
 		return
 	}
 	context.AfterFunc(ctx, func() { _ = server.Close() })
+	var lose atomic.Int32 // how this connection's next reply is lost, if it is
 	go func() {
 		defer hangUp()
-		p.forward(server, client, new(atomic.Int32))
+		p.forward(server, client, func(request []byte) bool {
+			if l := p.next.Load(); l != nil && bytes.Contains(request, l.text) && p.next.CompareAndSwap(l, nil) {
+				lose.Store(l.how)
+			}
+			return true
+		})
 	}()
-	if swallowed := p.forward(client, server, &p.next); swallowed {
+	p.forward(client, server, func([]byte) bool { return lose.Load() == 0 })
+	if lose.Load() == Swallow {
 		<-ctx.Done()
 	}
 }
 
-// forward copies until either side closes or something is lost, with half the round trip's delay.
-func (p *Proxy) forward(to, from net.Conn, lose *atomic.Int32) (swallowed bool) {
+// forward copies until either side closes or something does not pass, with half the round trip's delay.
+func (p *Proxy) forward(to, from net.Conn, passes func([]byte) bool) {
 	type packet struct {
 		data []byte
 		due  time.Time
@@ -118,11 +133,8 @@ func (p *Proxy) forward(to, from net.Conn, lose *atomic.Int32) (swallowed bool) 
 	}()
 	for buf := make([]byte, 32<<10); ; {
 		n, err := from.Read(buf)
-		if err != nil {
-			return false
-		}
-		if how := lose.Swap(0); how != 0 {
-			return how == Swallow
+		if err != nil || !passes(buf[:n]) {
+			return
 		}
 		packets <- packet{append([]byte(nil), buf[:n]...), time.Now().Add(time.Duration(p.roundTrip.Load()) / 2)}
 	}

@@ -359,7 +359,7 @@ func (d *database) pgBouncer(t *testing.T) {
 
 func (d *database) lostReply(t *testing.T) {
 	proxy := testserver.NewProxy(t, d.Addr)
-	db := d.connect(t, proxy.Addr, &hooks{beforeExec: func() { proxy.LoseNextReply(testserver.HangUp) }})
+	db := d.connect(t, proxy.Addr, &hooks{beforeExec: func() { proxy.LoseReplyTo(faulttest.Name("lost"), testserver.HangUp) }})
 	table := d.newTable(t)
 	assert.Equal(t, 1, faulttest.New(t, sqlstore.New(db, d.dialect, sqlstore.Table(table))).Passes("lost", 1, true))
 	assert.Equal(t, 1, faulttest.New(t, sqlstore.New(d.db(t), d.dialect, sqlstore.Table(table))).Used("lost"))

@@ -62,17 +62,20 @@ type backend struct {
 	Addrs []string
 }
 
-// open returns the store, with the timeout that the docs suggest for it.
-func (b backend) open() (store.Store, time.Duration, error) {
+// untilExit leaves a client open, in a process of its own.
+func untilExit(func()) {}
+
+// open returns the store, with the timeout that the docs suggest for it. It gives cleanup the function that closes the client.
+func (b backend) open(cleanup func(func())) (store.Store, time.Duration, error) {
 	addr := b.Addrs[0]
 	var client redis.UniversalClient
 	switch b.Kind {
 	case "memcached":
 		return memcachestore.New(b.Addrs), 250 * time.Millisecond, nil
 	case "postgres":
-		return openSQL("pgx", "postgres://test@"+addr+"/postgres?sslmode=disable", sqlstore.PostgreSQL)
+		return openSQL(cleanup, "pgx", "postgres://test@"+addr+"/postgres?sslmode=disable", sqlstore.PostgreSQL)
 	case "mysql":
-		return openSQL("mysql", "test:test@tcp("+addr+")/test?interpolateParams=true", sqlstore.MySQL)
+		return openSQL(cleanup, "mysql", "test:test@tcp("+addr+")/test?interpolateParams=true", sqlstore.MySQL)
 	case "redis":
 		client = redis.NewClient(&redis.Options{Addr: addr, ContextTimeoutEnabled: true})
 	case "redis, default options":
@@ -86,14 +89,16 @@ func (b backend) open() (store.Store, time.Duration, error) {
 	default:
 		return nil, 0, fmt.Errorf("unknown store %q", b.Kind)
 	}
+	cleanup(func() { _ = client.Close() })
 	return redisstore.New(client), 100 * time.Millisecond, nil
 }
 
-func openSQL(driver, source string, dialect sqlstore.Dialect) (store.Store, time.Duration, error) {
+func openSQL(cleanup func(func()), driver, source string, dialect sqlstore.Dialect) (store.Store, time.Duration, error) {
 	db, err := sql.Open(driver, source)
 	if err != nil {
 		return nil, 0, err
 	}
+	cleanup(func() { _ = db.Close() })
 	db.SetMaxIdleConns(8)
 	s := sqlstore.New(db, dialect)
 	return s, time.Second, s.CreateTable(context.Background())
@@ -140,7 +145,7 @@ func (a app) serve() error {
 	if a.Cores > 0 {
 		runtime.GOMAXPROCS(a.Cores)
 	}
-	s, timeout, err := a.Store.open()
+	s, timeout, err := a.Store.open(untilExit)
 	if err != nil {
 		return err
 	}

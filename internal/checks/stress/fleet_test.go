@@ -19,13 +19,14 @@ import (
 
 // A member is a limiter with default settings, and a client of its own.
 type member struct {
+	limiter       *ratelimit.Limiter
 	minute, month *ratelimit.Rule
 	losses        atomic.Int64
 	idle          atomic.Bool
 }
 
 func join(t *testing.T, b backend) *member {
-	s, _, err := b.open()
+	s, _, err := b.open(t.Cleanup)
 	require.NoError(t, err)
 	m := new(member)
 	l := ratelimit.New(ratelimit.Config{Store: s, Logger: slog.New(slog.DiscardHandler), Observer: func(_ context.Context, e ratelimit.Event) {
@@ -34,6 +35,7 @@ func join(t *testing.T, b backend) *member {
 			t.Log(e.Err)
 		}
 	}})
+	m.limiter = l
 	m.minute = l.Rule("minute", byAccount, ratelimit.Allow(ratelimit.PerMinute(100)))
 	m.month = l.Rule("month", byAccount, ratelimit.Allow(ratelimit.PerMonth(1000)))
 	return m

@@ -25,7 +25,7 @@ func TestStressCallersLeave(t *testing.T) {
 			var admitted, left atomic.Int64
 			var wg sync.WaitGroup
 			for range 3 {
-				s, timeout, err := backend.open()
+				s, timeout, err := backend.open(t.Cleanup)
 				require.NoError(t, err)
 				limiter := ratelimit.New(ratelimit.Config{Store: s, Timeout: timeout, Outage: ratelimit.OutageRefuse()})
 				rule := limiter.Rule("api", ratelimit.ByIP(), ratelimit.Allow(ratelimit.PerHour(count)))

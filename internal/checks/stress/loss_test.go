@@ -121,8 +121,9 @@ func TestWhatLastsIsPutBack(t *testing.T) {
 			assert.LessOrEqual(t, stored, admitted)
 			assert.GreaterOrEqual(t, stored, admitted-steadyRate/4)
 			var losses int64
+			nodes := len(fleet[0].limiter.Nodes())
 			for _, m := range fleet {
-				assert.LessOrEqual(t, m.losses.Load(), int64(1))
+				assert.LessOrEqual(t, m.losses.Load(), int64(nodes), "each node is flushed at a moment of its own")
 				losses += m.losses.Load()
 			}
 			assert.Positive(t, losses)

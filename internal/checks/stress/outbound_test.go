@@ -50,7 +50,7 @@ var contested = map[string]struct {
 }
 
 func serveOutbound(addr, redisAddr string) error {
-	s, _, err := backend{Kind: "redis", Addrs: []string{redisAddr}}.open()
+	s, _, err := backend{Kind: "redis", Addrs: []string{redisAddr}}.open(untilExit)
 	if err != nil {
 		return err
 	}

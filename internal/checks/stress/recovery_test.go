@@ -161,7 +161,7 @@ func TestAGroupWhoseReplyIsLost(t *testing.T) {
 	l := connect(t, proxy.Addr, ratelimit.OutageRefuse())
 	group := ratelimit.All(l.Rule("api", byAccount, policy), l.Rule("other", byAccount, ratelimit.Allow(ratelimit.PerHour(5))))
 
-	proxy.LoseNextReply(testserver.Swallow)
+	proxy.LoseReplyTo("other", testserver.Swallow)
 	d, err := group.TryAcquire(t.Context(), alice, alice)
 	require.NoError(t, err)
 	assert.False(t, d.Allowed)
