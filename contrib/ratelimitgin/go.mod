@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.12.0
-	github.com/ratelimit/ratelimit v0.0.0-20261231101343-4614ee5f681c
+	github.com/ratelimit/ratelimit v0.0.0-20261231114923-bdb88a283410
 	github.com/stretchr/testify v1.12.1
 )
 
