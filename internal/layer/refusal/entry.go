@@ -16,10 +16,11 @@ type entry struct {
 	key keyhash.Sum
 
 	// What was asked:
-	op        protocol.Op
-	cost      int64
-	policy    *call.Policy
-	mayStrike bool
+	op          protocol.Op
+	cost        int64
+	policy      *call.Policy
+	mayStrike   bool
+	needsPermit bool
 
 	result   call.Result
 	received time.Time
@@ -51,7 +52,10 @@ func (l *Layer) newEntry(key keyhash.Sum, op protocol.Op, m *call.Member, sent t
 	}
 	// The store decided at some time after sent, on a clock cut to milliseconds.
 	end := sent.Add(min(l.CacheFor, changes-time.Millisecond))
-	return &entry{key: key, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), result: m.Result, received: l.Now(), end: end}
+	return &entry{
+		key: key, op: op, cost: m.Cost, policy: m.Policy, mayStrike: m.MayStrike(), needsPermit: m.NeedsPermit,
+		result: m.Result, received: l.Now(), end: end,
+	}
 }
 
 // resultAt returns what the store would say now, while the entry is fresh. The
@@ -72,7 +76,7 @@ func (e *entry) answers(op protocol.Op, m *call.Member, now time.Time) bool {
 	if now.Before(e.received) || !now.Before(e.end) || m.Fresh || m.Replaces != nil {
 		return false
 	}
-	return op == e.op && m.Cost == e.cost && m.MayStrike() == e.mayStrike && samePolicy(m.Policy, e.policy)
+	return op == e.op && m.Cost == e.cost && m.MayStrike() == e.mayStrike && m.NeedsPermit == e.needsPermit && samePolicy(m.Policy, e.policy)
 }
 
 func samePolicy(a, b *call.Policy) bool {

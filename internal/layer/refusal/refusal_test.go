@@ -41,6 +41,7 @@ func TestOnlyTheSameRequestIsRefusedAgain(t *testing.T) {
 		for name, change := range map[string]func(*call.Member){
 			"later":         func(*call.Member) { time.Sleep(cacheFor) },
 			"fresh":         func(m *call.Member) { m.Fresh = true },
+			"no permit":     func(m *call.Member) { m.NeedsPermit = false },
 			"another cost":  func(m *call.Member) { m.Cost = 2 },
 			"another limit": func(m *call.Member) { m.Policy.Limits[0].Count = 2 },
 		} {
