@@ -32,15 +32,16 @@ type slotState struct {
 
 // Do implements [call.Layer].
 func (l *Layer) Do(ctx context.Context, c *call.Call) error {
+	if c.Op == protocol.Release { // A refusal may have named the limit in flight as the longest wait.
+		defer l.forget(&c.Members[0].Key)
+	}
 	if !c.Decides() && !c.IsOperators() { // The answers to other calls leave out the rates.
 		return l.Next.Do(ctx, c)
 	}
 	var room [protocol.MaxMembers]slotState
 	before := room[:len(c.Members)]
 	for i, m := range c.Members {
-		key := keyhash.Of(&m.Key)
-		slot := &l.slots[key[0]%uint64(len(l.slots))]
-		before[i] = slotState{key, slot, slot.Load()}
+		before[i] = l.find(&m.Key)
 	}
 	sent := l.Now()
 	if repeat(c, before, sent) {
@@ -62,6 +63,19 @@ func (l *Layer) Do(ctx context.Context, c *call.Call) error {
 		}
 	}
 	return err
+}
+
+func (l *Layer) find(k *protocol.Key) slotState {
+	key := keyhash.Of(k)
+	slot := &l.slots[key[0]%uint64(len(l.slots))]
+	return slotState{key, slot, slot.Load()}
+}
+
+// forget drops the key's refusal, if its slot has one.
+func (l *Layer) forget(k *protocol.Key) {
+	if found := l.find(k); found.entry != nil && found.entry.key == found.key {
+		found.slot.CompareAndSwap(found.entry, new(entry))
+	}
 }
 
 // isLasting reports whether r is a refusal by a rate, a ban or a pause. A permit may be released at any moment.

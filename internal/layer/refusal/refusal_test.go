@@ -90,6 +90,15 @@ func TestALackOfPermitsIsNotCached(t *testing.T) {
 	assert.Len(t, next.Ops(), 3)
 }
 
+func TestAReleaseEndsTheRefusal(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, next, _ := spent()
+		calltest.Do(l, protocol.Release, member("alice", 1))
+		calltest.Do(l, protocol.Take, member("alice", 1))
+		assert.Equal(t, []protocol.Op{protocol.Release, protocol.Take}, next.Ops())
+	})
+}
+
 func TestKeysThatShareASlotGetTheirOwnAnswers(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, next, _ := spent()
