@@ -121,6 +121,7 @@ func TestPendingUsageIsSentAgainOnlyIfItCertainlyFailed(t *testing.T) {
 
 // Whatever the pattern of outages, no span of the window holds more than the limit.
 func TestFlappingNeverBeatsTheLimit(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(30) {
 		bubble(t, func(t *testing.T) {
 			rng := rand.New(rand.NewPCG(seed, 9))

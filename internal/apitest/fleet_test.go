@@ -50,6 +50,7 @@ func TestALimitThatOnlyCountsRefusesNothingInAnOutage(t *testing.T) {
 }
 
 func TestAFleetSharesItsLimitsInAnOutage(t *testing.T) {
+	t.Parallel()
 	for _, limits := range []string{"100/m", "100/m fixed", "100/h burst 100", "100/month", "100/m; 1000/month", "1000/s; 100/h", "100/month notify 80%"} {
 		for size, want := range map[int]int{1: 100, 3: 102, 6: 102, 20: 100} {
 			t.Run(fmt.Sprint(limits, " on ", size), func(t *testing.T) {
@@ -72,6 +73,7 @@ func TestAFleetSharesItsLimitsInAnOutage(t *testing.T) {
 }
 
 func TestTheSharesFollowTheFleet(t *testing.T) {
+	t.Parallel()
 	for _, c := range []struct {
 		from, to int
 		after    time.Duration
