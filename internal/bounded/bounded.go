@@ -47,12 +47,15 @@ func (m *Map[K, V]) Delete(key K) {
 	}
 }
 
-const sampleSize = 8
+// A sample is a run of neighbours in the map, and a long flood may wear a part of the map down to its most
+// valuable entries. So a sample goes on, up to a bound, while all in it are worth more than the spared entry.
+const minSample, maxSample = 8, 64
 
 // Evict forgets and returns the value that is worth least among a few. There has to be one besides that of spared.
 func (m *Map[K, V]) Evict(spared K) (forgotten V) {
 	var victim K
 	seen := 0
+	kept, isKept := m.entries[spared]
 	for key, value := range m.entries { // A map's order makes these a random few.
 		if key == spared {
 			continue
@@ -61,7 +64,7 @@ func (m *Map[K, V]) Evict(spared K) (forgotten V) {
 			victim, forgotten = key, value
 		}
 		seen++
-		if seen == sampleSize {
+		if seen == maxSample || seen >= minSample && (!isKept || forgotten.Worth() <= kept.Worth()) {
 			break
 		}
 	}

@@ -22,7 +22,7 @@ func TestAFullMapForgetsWhatIsWorthLeastButNotTheNewEntry(t *testing.T) {
 
 func TestAFloodSparesWhatIsWorthMore(t *testing.T) {
 	var m Map[int, worth]
-	for i := range 50_000 {
+	for i := range 500_000 {
 		value := worth(1)
 		if i < 20 {
 			value = 2
