@@ -10,8 +10,8 @@ require (
 	github.com/jackc/pgx/v5 v5.13.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/ratelimit/ratelimit v0.0.0-20261231120909-f2289533686a
-	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0-20261231120909-f2289533686a
+	github.com/ratelimit/ratelimit v0.0.0-20261231123022-1c293f16e505
+	github.com/ratelimit/ratelimit/contrib/ratelimitprom v0.0.0-20261231123022-1c293f16e505
 	github.com/spf13/cobra v1.10.2
 	github.com/stretchr/testify v1.12.1
 	golang.org/x/sync v0.24.0

@@ -4,7 +4,7 @@ go 1.26.0
 
 require (
 	github.com/gin-gonic/gin v1.12.0
-	github.com/ratelimit/ratelimit v0.0.0-20261231120909-f2289533686a
+	github.com/ratelimit/ratelimit v0.0.0-20261231123022-1c293f16e505
 	github.com/stretchr/testify v1.12.1
 )
 

@@ -3,7 +3,7 @@ module github.com/ratelimit/ratelimit/contrib/ratelimitgrpc
 go 1.26.0
 
 require (
-	github.com/ratelimit/ratelimit v0.0.0-20261231120909-f2289533686a
+	github.com/ratelimit/ratelimit v0.0.0-20261231123022-1c293f16e505
 	github.com/stretchr/testify v1.12.1
 	google.golang.org/genproto/googleapis/rpc v0.0.0-20260817212433-ac3dfec99bb1
 	google.golang.org/grpc v1.85.0

@@ -3,7 +3,7 @@ module github.com/ratelimit/ratelimit/contrib/ratelimitotel
 go 1.26.0
 
 require (
-	github.com/ratelimit/ratelimit v0.0.0-20261231120909-f2289533686a
+	github.com/ratelimit/ratelimit v0.0.0-20261231123022-1c293f16e505
 	github.com/stretchr/testify v1.12.1
 	go.opentelemetry.io/otel v1.48.0
 	go.opentelemetry.io/otel/metric v1.48.0

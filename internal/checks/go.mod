@@ -10,7 +10,7 @@ require (
 	github.com/openai/openai-go/v3 v3.105.0
 	github.com/prometheus/client_golang v1.25.0
 	github.com/redis/go-redis/v9 v9.24.1
-	github.com/ratelimit/ratelimit v0.0.0-20261231120909-f2289533686a
+	github.com/ratelimit/ratelimit v0.0.0-20261231123022-1c293f16e505
 	github.com/ratelimit/ratelimit/contrib/ratelimitecho v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitgin v0.0.0
 	github.com/ratelimit/ratelimit/contrib/ratelimitgrpc v0.0.0
